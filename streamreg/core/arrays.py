@@ -1,0 +1,60 @@
+"""The check that users' arrays and data frames pass on their way to a Block."""
+
+from typing import Any
+
+import numpy as np
+
+from streamreg.core.block import Block
+from streamreg.core.errors import StreamregError, first_line, shown, suggestion
+
+
+def column_names(X: Any) -> list[str] | None:
+    names = X.column_names if hasattr(X, "column_names") else getattr(X, "columns", None)
+    return None if names is None else [str(name) for name in getattr(names, "tolist", lambda: names)()]
+
+
+def floats(values: Any, what: str) -> np.ndarray:
+    try:
+        array = np.asarray(values.to_numpy() if hasattr(values, "iloc") else values)
+        if array.dtype == object and hasattr(values, "iloc"):  # pandas' nullable types
+            array = values.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+        if array.dtype.kind in "cMm":
+            raise TypeError(f"its type is {array.dtype}")
+        return np.require(array, np.float64, "A") if array.dtype != np.float64 or not array.flags.aligned else array
+    except (TypeError, ValueError) as error:
+        raise StreamregError(
+            f"{what} must hold numbers ({first_line(error)}); streamreg.fit also takes text columns"
+        ) from None
+
+
+def vector(values: Any, rows: int, what: str) -> np.ndarray:
+    array = floats(values, what)
+    if array.shape not in ((rows,), (rows, 1)):
+        raise StreamregError(f"{what} has shape {array.shape}; give one value for each of the {rows} rows of X")
+    return np.ascontiguousarray(array.reshape(rows))
+
+
+def to_block(
+    X: Any, y: Any = None, weights: Any = None, *, names: list[str] | None = None, width: int | None = None
+) -> Block:
+    """A block over X, which must have `width` columns. A frame's columns are matched to `names`."""
+    matrix = floats(X, "X")
+    if matrix.ndim != 2:
+        raise StreamregError(f"X has shape {matrix.shape}; give a matrix of rows, such as X.reshape(-1, 1)")
+    if names is not None and (given := column_names(X)) not in (None, names):
+        assert given is not None
+        if absent := [name for name in names if name not in given]:
+            raise StreamregError(f"X has no column {shown(absent[0])}; {suggestion(absent[0], given)}")
+        if len(given) == len(names):
+            matrix = matrix[:, [given.index(name) for name in names]]
+    if width is not None and matrix.shape[1] != width:
+        raise StreamregError(f"X has {matrix.shape[1]} features, but the model was fitted on {width}")
+    if not (matrix.flags.c_contiguous or matrix.flags.f_contiguous or matrix.strides[0] == 8):
+        matrix = np.ascontiguousarray(matrix)
+    rows = len(matrix)
+    if weights is not None:
+        weights = vector(weights, rows, "sample_weight")
+        if not ((weights >= 0) & (weights < np.inf)).all():
+            raise StreamregError("a sample weight is negative or missing; weights must be finite and at least 0")
+    target = np.full(rows, np.nan) if y is None else vector(y, rows, "y")
+    return Block(matrix.T, np.empty((0, rows), np.int32), target, weights)

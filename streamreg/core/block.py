@@ -1,0 +1,157 @@
+"""Rows as numbers: what the learners and the accumulator take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamreg.core.jit import inline, kernel
+from streamreg.core.simd import WIDTH, Pointer, floats_at, if_less, load, magnitude, splat, total
+from streamreg.core.state import Saved, require, shaped
+
+
+@dataclass
+class Layout(Saved):
+    """What a block's columns stand for. It only ever grows: columns and levels may first appear late."""
+
+    slot_count: int = 0
+    blanks: list[int] = field(default_factory=list)  # for each categorical column, the slot of "missing"
+    zeroed: list[int] = field(default_factory=list)  # dense columns that were 0, not missing, before they came
+
+
+def address(array: np.ndarray | None) -> int:
+    return 0 if array is None else array.__array_interface__["data"][0]
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape))
+    memory = np.zeros(size + WIDTH)
+    start = -address(memory) % 64 // 8
+    return memory[start : start + size].reshape(shape)
+
+
+@dataclass(eq=False)
+class Block(Saved):
+    """Dense float64 columns (NaN and ±inf are missing), one slot per categorical column, target, weights.
+
+    `dense` is a list of contiguous columns, or a (columns, rows) array in C or Fortran order. Kernels get
+    the columns' addresses and their common stride, so neither Arrow's buffers nor a user's matrix is copied.
+    """
+
+    dense: Any
+    slots: np.ndarray  # int32 (categorical columns, rows); -1 is no term
+    target: np.ndarray  # NaN where the row is only to be predicted
+    weights: np.ndarray | None = None
+    layout: Layout = field(default_factory=Layout)
+
+    def _restore(self) -> None:
+        rows = (len(self.target),)
+        require(all(shaped(column, rows) for column in [*self.dense, self.target]))
+        require(self.weights is None or shaped(self.weights, rows))
+        require(shaped(self.slots, (len(self.layout.blanks), *rows), np.int32))
+        require(self.slots.max(initial=-1) < self.layout.slot_count)
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @property
+    def width(self) -> int:
+        return len(self.dense)
+
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, int]:
+        if isinstance(self.dense, list):
+            return np.array([address(column) for column in self.dense], np.int64), 1
+        across, along = self.dense.strides
+        return address(self.dense) + across * np.arange(self.width, dtype=np.int64), along // 8
+
+    @property
+    def addresses(self) -> np.ndarray:
+        return self._places[0]
+
+    @property
+    def stride(self) -> int:
+        return self._places[1]
+
+    @cached_property
+    def _gaps(self) -> np.ndarray:
+        return _count_gaps(self.addresses, self.stride, len(self))
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """How many values each dense column lacks."""
+        return self._gaps
+
+    def take(self, rows: slice | np.ndarray) -> "Block":
+        """Some rows, as a block. A slice shares the dense columns."""
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        taken = Block(
+            [column[rows] for column in self.dense],
+            np.ascontiguousarray(self.slots[:, rows]),
+            self.target[rows],
+            None if self.weights is None else self.weights[rows],
+            self.layout,
+        )
+        if isinstance(rows, slice):
+            taken._places = self.addresses + 8 * self.stride * rows.indices(len(self))[0], self.stride
+        if "_gaps" in vars(self) and not self.gaps.any():
+            taken._gaps = self.gaps
+        return taken
+
+    def retarget(self, target: np.ndarray, weights: np.ndarray | None) -> "Block":
+        """The same features with another target and other weights."""
+        block = replace(self, target=target, weights=weights)
+        block._places, block._gaps = self._places, self.gaps
+        return block
+
+    def widened(self, width: int, layout: Layout) -> "Block":
+        """These rows as they would be had the columns of a later block existed already."""
+        if (width, len(layout.blanks)) == (self.width, len(self.slots)):
+            return replace(self, layout=layout)
+        late = [np.full(len(self), 0.0 if j in layout.zeroed else np.nan) for j in range(self.width, width)]
+        blanks = np.array(layout.blanks[len(self.slots) :], np.int32)[:, None].repeat(len(self), 1)
+        return Block([*self.dense, *late], np.vstack([self.slots, blanks]), self.target, self.weights, layout)
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    """Blocks of one stream, in order, as one block that shares no memory with them."""
+    last = blocks[-1]
+    blocks = [block.widened(last.width, last.layout) for block in blocks]
+    weights = None
+    if any(block.weights is not None for block in blocks):
+        weights = np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in blocks])
+    return Block(
+        [np.concatenate([block.dense[j] for block in blocks]) for j in range(last.width)],
+        np.hstack([block.slots for block in blocks]),
+        np.concatenate([block.target for block in blocks]),
+        weights,
+        last.layout,
+    )
+
+
+@inline
+def gaps_in(column: Pointer, stride: int, rows: int) -> int:
+    whole = rows - rows % WIDTH if stride == 1 else 0
+    lanes = splat(0.0)
+    for i in range(0, whole, WIDTH):
+        lanes += if_less(magnitude(load(column, i)), np.inf, 0.0, 1.0)
+    gaps = int(total(lanes))
+    for i in range(whole, rows):
+        gaps += not abs(column[i * stride]) < np.inf
+    return gaps
+
+
+@kernel
+def _count_gaps(addresses: np.ndarray, stride: int, rows: int) -> np.ndarray:
+    gaps = np.zeros(len(addresses), np.int64)
+    span = rows if stride == 1 else 128  # a matrix in row order is read while its rows are in cache
+    for start in range(0, rows, max(span, 1)):
+        for j in range(len(addresses)):
+            gaps[j] += gaps_in(floats_at(addresses[j] + 8 * start * stride), stride, min(span, rows - start))
+    return gaps

@@ -1,0 +1,42 @@
+"""The one error that users see, and the phrases that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class StreamregError(ValueError):
+    """Bad input or settings. The message is one line: the cause, the place and the remedy."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, fit to be part of a one-line message."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.splitlines()[0][:200].rstrip(".")
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted and cut short."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def suggestion(name: str, names: Iterable[str]) -> str:
+    """The remedy for a misspelt column."""
+    folded = {other.casefold(): other for other in names}
+    if close := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"did you mean {shown(folded[close[0]])}?"
+    listed = [shown(other) for other in folded.values()]
+    return "the columns are " + ", ".join(listed[:8]) + (", ..." if len(listed) > 8 else "")
+
+
+def need(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise StreamregError(
+            f"this needs the {extra!r} extra, which brings {module}: "
+            f'run pip install ".[{extra}]" in a clone of streamreg'
+        ) from None

@@ -1,0 +1,12 @@
+"""The stated limits. Input past one is refused quickly; docs/limits.md gives the reasons."""
+
+LINE_BYTES = 16 << 20
+COLUMNS = 20_000
+TERMS = 4_096
+NAMED_LEVELS = 65_536
+HASHED_LEVELS = 1 << 18
+SLOPE_LEVELS = 512
+WINDOW_ROWS = 2_000_000
+SUBSET_TERMS = 40
+MODEL_BYTES = 4 << 30
+MODEL_JSON_BYTES = 256 << 20

@@ -1,0 +1,85 @@
+"""A linear model in the user's units. Learners and solvers both give one, and all predictions use it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamreg.core.block import Block
+from streamreg.core.jit import kernel
+from streamreg.core.simd import floats_at, sigmoid
+from streamreg.core.state import Saved, require, shaped
+from streamreg.core.terms import Term
+
+
+@dataclass(eq=False)
+class Linear(Saved):
+    intercept: float
+    dense: np.ndarray
+    missing: np.ndarray  # what a dense column adds to a row that lacks it
+    slot: np.ndarray
+    unseen: np.ndarray  # what a categorical column adds for a level that the model has not met
+
+    def _restore(self) -> None:
+        require(all(shaped(a, (len(a),)) for a in (self.dense, self.missing, self.slot, self.unseen)))
+        require(len(self.dense) == len(self.missing))
+
+    def __getitem__(self, term: Term) -> float:
+        values = getattr(self, term.kind)
+        return float(values[term.position]) if term.position < len(values) else 0.0
+
+    def named(self, terms: Iterable[Term]) -> dict[str, float]:
+        return {term.name: self[term] for term in terms}
+
+    def towards(self, other: "Linear", fraction: float) -> "Linear":
+        """The model part of the way from this one to `other`, which may have more terms."""
+        parts = []
+        for start, end in zip(self._arrays(), other._arrays(), strict=True):
+            start = np.pad(start, (0, len(end) - len(start)))
+            parts.append(start + fraction * (end - start))
+        return Linear(self.intercept + fraction * (other.intercept - self.intercept), *parts)
+
+    def negated(self) -> "Linear":
+        return Linear(-self.intercept, *(-array for array in self._arrays()))
+
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.dense, self.missing, self.slot, self.unseen
+
+    def predict(self, block: Block, probability: bool = False) -> np.ndarray:
+        """Margins, or their sigmoids. Columns that came after the model was fitted add nothing."""
+        out = np.empty(len(block))
+        addresses, slots = block.addresses[: len(self.dense)], block.slots
+        _predict(addresses, block.stride, slots, self.intercept, *self._arrays(), probability, out)
+        return out
+
+
+@kernel
+def _predict(
+    addresses: np.ndarray,
+    stride: int,
+    slots: np.ndarray,
+    intercept: float,
+    dense: np.ndarray,
+    missing: np.ndarray,
+    levels: np.ndarray,
+    unseen: np.ndarray,
+    probability: bool,
+    out: np.ndarray,
+) -> None:
+    span = 2048 if stride == 1 else 128
+    for start in range(0, len(out), span):
+        part = out[start : start + span]
+        for i in range(len(part)):
+            part[i] = intercept
+        for j in range(len(addresses)):
+            column, slope, fill = floats_at(addresses[j] + 8 * start * stride), dense[j], missing[j]
+            for i in range(len(part)):
+                x = column[i * stride]
+                part[i] += slope * x if abs(x) < np.inf else fill
+        for c in range(min(len(slots), len(unseen))):
+            for i in range(len(part)):
+                slot = slots[c, start + i]
+                part[i] += levels[slot] if 0 <= slot < len(levels) else unseen[c]
+        if probability:
+            for i in range(len(part)):
+                part[i] = sigmoid(part[i])

@@ -1,0 +1,1 @@
+"""The exact accumulator, and the solvers that need nothing but it."""

@@ -1,0 +1,1 @@
+"""Columns to numbers: types, missing values, categories and formula terms."""

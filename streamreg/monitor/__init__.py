@@ -1,0 +1,1 @@
+"""Rolling metrics, drift alerts, and the views of them."""

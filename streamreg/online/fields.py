@@ -1,0 +1,98 @@
+"""Where each number lies in a learner's arrays. `weights.py` allocates them; the kernels index them.
+
+The model file stores these arrays as they are, so a change here is a change of format.
+"""
+
+from streamreg.core.jit import inline
+from streamreg.core.simd import WIDTH, Pointer, shift
+
+SQUARED, LOGISTIC, HUBER = range(3)
+
+# `head` starts with vectors that hold one value for each lane.
+(
+    BIAS,
+    BIAS_SHOWN,  # "shown" weights are those that predict while a mini-batch is open
+    RATE,  # of dense terms
+    BIAS_RATE,
+    SLOT_RATE,  # a sparse term's rate is SLOT_RATE + SLOT_BOOST / (times seen + SLOT_PRIOR)
+    SLOT_BOOST,
+    DAMPING,  # the mean factor by which implicit steps were shortened
+    BLEND,
+    BLEND_SHOWN,
+    REGRET,
+    VARIATION,
+    PRIOR,
+    AVERAGED,  # 1 in the lane that averages its neighbour
+) = range(0, 13 * WIDTH, WIDTH)
+# Then come the settings,
+SETTINGS = 13 * WIDTH
+LOSS, LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY = range(SETTINGS, SETTINGS + 9)
+# and the running scalars.
+RUNNING = SETTINGS + 9
+(
+    ROWS,
+    BATCHES,
+    IN_BATCH,
+    REFRESHED,  # the value of ROWS at the last refresh
+    NEXT_REFRESH,
+    NORM,  # mean squared norm of a row
+    NORM_SUM,
+    MEAN_WEIGHT,
+    LARGEST_TARGET,
+    SCALE,  # of the residuals
+    ERROR_BOUND,
+    CLIPPED_RUN,
+    RESIDUAL,
+    RESIDUAL_XY,
+    RESIDUAL_XX,
+    CARRY,  # the share of the last residual that the next prediction keeps
+) = range(RUNNING, RUNNING + 16)
+HEAD = 18 * WIDTH
+
+# `columns` has these rows, with one value for each dense column.
+MEAN, INVERSE, GATE, SUM, SQUARES, Z, SD, BOUND, COUNT, ABSENT, TRIAL, LOW, HIGH = range(13)
+COLUMN_FIELDS = 13
+MIN_BOUND = 5.0  # standardised values are clipped here, until larger ones recur
+
+# `dense` has these planes, with the lanes of each column side by side. A weight is its VALUE moved towards
+# zero by its THRESHOLD (the L1 penalty gathered so far), stopping at zero.
+VALUE, THRESHOLD, VALUE_SHOWN, THRESHOLD_SHOWN, KEEP, PULL = range(6)
+PLANES = 6
+
+# A sparse term (a level, or a missing-value indicator) is one record: three counters, then its lanes'
+# values and, as far as the settings need them, their decay rates, thresholds and shown copies.
+SEEN, STAMP, SHOWN_IN = range(3)
+TERM_COUNTERS = 3
+TERM_VALUE, TERM_RATE, TERM_THRESHOLD, TERM_VALUE_SHOWN, TERM_THRESHOLD_SHOWN = range(5)
+SLOT_PRIOR = 4.0
+
+# A kernel's only argument is an int64 array of addresses and sizes, which keeps a call for one row cheap.
+(
+    AT_HEAD,
+    AT_COLUMNS,
+    AT_DENSE,
+    AT_GAPS,
+    AT_LEVELS,
+    AT_SCRATCH,
+    WIDTH_OF,
+    PADDED,
+    RECORD,
+    LEVEL_COUNT,
+    ROW_COUNT,
+    AT_ADDRESSES,
+    STRIDE,
+    AT_SLOTS,
+    AT_VALUES,  # of the slots; 0 if they are all 1
+    SLOT_COLUMNS,
+    AT_TARGET,
+    AT_WEIGHTS,
+    AT_OUT,
+    DIVERGED_AT,
+) = range(20)
+CALL = 20
+TILE = 32  # rows turned from columns at a time
+
+
+@inline
+def part(record: Pointer, which: int, lanes: int) -> Pointer:
+    return shift(record, TERM_COUNTERS + which * lanes)

@@ -1,0 +1,233 @@
+"""The learners as estimators in scikit-learn's style, which do not need scikit-learn.
+
+Each minimises mean loss + l1·‖w‖₁ + (l2/2)·‖w‖², with a free intercept.
+"""
+
+import inspect
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from streamreg.core.arrays import column_names, floats, to_block, vector
+from streamreg.core.block import Block
+from streamreg.core.errors import StreamregError, shown
+from streamreg.core.linear import Linear
+from streamreg.core.state import Saved
+from streamreg.online import fields as f
+from streamreg.online.weights import Weights
+
+DEFAULT_RIDGE = 1e-4
+
+
+class NotFittedError(StreamregError, AttributeError):
+    """An AttributeError too, so that `hasattr(learner, "coef_")` says whether it is fitted."""
+
+
+class Learner(Saved):
+    """
+    lr: "auto" needs no tuning. A number gives the textbook step, w ← w − lr·gradient.
+    l1, l2: the penalties. Numeric terms are penalised at unit variance, unless `standardize` is false.
+    batch_size: how many rows of the stream pass between changes of the weights, whatever the chunks are.
+    standardize: with a numeric `lr`, whether to step on running z-scores or on the raw values.
+    intercept: whether to fit one.
+    """
+
+    _loss: ClassVar[int] = f.SQUARED
+    _also_saved = ("_ended", "_names")
+    _ended = False
+    _names: list[str] | None = None
+    _view: Any = None  # set by a Run, which knows the terms of its categorical columns
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+    ) -> None:
+        self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
+        self.standardize, self.intercept = standardize, intercept
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := params.keys() - self.get_params().keys():
+            raise StreamregError(f"{type(self).__name__} has no parameter {min(unknown)!r}")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        changed = [f"{k}={v!r}" for k, v in self.get_params().items() if v != defaults[k].default]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn import utils  # only scikit-learn calls this
+
+        tags = utils.Tags(None, utils.TargetTags(required=True), input_tags=utils.InputTags(allow_nan=True))
+        if self._loss == f.LOGISTIC:
+            tags.estimator_type, tags.classifier_tags = "classifier", utils.ClassifierTags(multi_class=False)
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", utils.RegressorTags()
+        return tags
+
+    def new_weights(self) -> Weights:
+        return Weights(self._loss, self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn these rows, in order, after those learned so far. NaN in X is a missing value."""
+        block = self._block(X, y, sample_weight)
+        if "weights_" not in vars(self):
+            self.weights_, self._names = self.new_weights(), column_names(X)
+        self._ended = False
+        self.weights_.learn(block)
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Start afresh, and make one pass."""
+        fresh = type(self)(**self.get_params()).partial_fit(X, y, sample_weight)
+        vars(self).update(vars(fresh), _ended=True, _view=None)
+        return self
+
+    def _block(self, X: Any, y: Any = None, sample_weight: Any = None) -> Block:
+        if self._view is not None and not self._view.is_plain():
+            raise StreamregError("this learner takes encoded columns; use run.predict, or fit with resume=True")
+        width = self.weights_.width if "weights_" in vars(self) else None
+        return to_block(X, y, sample_weight, names=self._names, width=width)
+
+    def _fitted(self) -> Weights:
+        if "weights_" not in vars(self):
+            raise NotFittedError(f"this {type(self).__name__} has learned nothing; call fit or partial_fit first")
+        return self.weights_
+
+    def linear(self, slot_columns: int = 0) -> Linear:
+        return self._fitted().linear(slot_columns, ended=self._ended)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """One coefficient for each column of X or, in a Run, for each term; in the user's units."""
+        linear = self.linear()
+        return linear.dense if self._view is None else np.array([linear[term] for term in self._view.terms()])
+
+    @property
+    def intercept_(self) -> float:
+        return self.linear().intercept
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted().width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self._names is None:
+            raise AttributeError("feature_names_in_")
+        return np.array(self._names, object)
+
+
+class _Regressor(Learner):
+    def predict(self, X: Any) -> np.ndarray:
+        return self.linear().predict(self._block(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        predictions = self.predict(X)
+        y = vector(y, len(predictions), "y")
+        spread = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
+        return float(1 - np.average((y - predictions) ** 2, weights=sample_weight) / spread)
+
+
+class LMS(_Regressor):
+    """Least mean squares: the loss is ½(y − ŷ)².
+
+    >>> LMS(lr=0.5, standardize=False).fit([[1.0]], [2.0]).coef_
+    array([1.])
+    """
+
+
+class RidgeSGD(_Regressor):
+    """LMS with an L2 penalty."""
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = DEFAULT_RIDGE,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+    ) -> None:
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept)
+
+
+class HuberSGD(_Regressor):
+    """Huber's loss: squared up to 1.345 times the residuals' running scale, and linear beyond."""
+
+    _loss = f.HUBER
+
+
+class LogisticSGD(Learner):
+    """Logistic regression on any two labels. The later in sort order is the positive one."""
+
+    _loss = f.LOGISTIC
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        labels, known = np.asarray(y), getattr(self, "labels_", [])
+        absent = _absent(labels)
+        present = labels[~absent] if absent.any() else labels
+        found = sorted({*known, *_distinct(present), *([] if classes is None else np.asarray(classes).tolist())})
+        if len(found) > 2:
+            raise StreamregError(f"y has a third class, {shown(found[2])}; a logistic model takes two")
+        # A lone label counts as the negative one until the other arrives, unless it is 1 or True.
+        positive = found[-1:] if len(found) == 2 or found == [1] else []
+        target = (labels == positive[0] if positive else np.zeros(labels.shape)).astype(np.float64)
+        target[absent] = np.nan
+        if len(known) == 1 and len(found) == 2 and (known == [1]) != (known == positive):
+            self._block(X, target, sample_weight)  # bad input must leave the weights as they are
+            self.weights_.negate()
+        super().partial_fit(X, target, sample_weight)
+        self.labels_ = found
+        return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        self._fitted()
+        found = self.labels_
+        if len(found) == 1 and found[0] in (0, 1):
+            return np.array([0, 1], type(found[0]))
+        return np.array(found)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.linear().predict(self._block(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        p = self.linear().predict(self._block(X), probability=True)
+        return np.column_stack([1 - p, p])
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_.take(self.decision_function(X) > 0, mode="clip")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        weights = None if sample_weight is None else floats(sample_weight, "sample_weight")
+        return float(np.average(self.predict(X) == np.ravel(y), weights=weights))
+
+
+def _absent(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype == object:
+        import pandas as pd
+
+        return pd.isna(labels)
+    return ~np.isfinite(labels) if labels.dtype.kind == "f" else np.zeros(labels.shape, bool)
+
+
+def _distinct(labels: np.ndarray) -> list[Any]:
+    """Up to three of the labels, without the sort that np.unique would cost."""
+    found: list[Any] = []
+    unmatched = np.ones(labels.size, bool)
+    while len(found) < 3 and unmatched.any():
+        found += labels.ravel()[[unmatched.argmax()]].tolist()
+        unmatched &= labels.ravel() != found[-1]
+    return found

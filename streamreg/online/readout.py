@@ -1,0 +1,37 @@
+"""A learner's lanes, thresholds and pending decay, read out as one weight for each term."""
+
+import numpy as np
+
+from streamreg.core.jit import inline, kernel
+from streamreg.core.simd import Lanes, Pointer, count, floats_at, get, int64s_at, splat, total
+from streamreg.online import fields as f
+from streamreg.online.lanes import blended
+from streamreg.online.penalty import shown, shrunk
+
+
+@inline
+def _read(call: Pointer, out: np.ndarray, lanes: Lanes) -> None:
+    head, dense = floats_at(call[f.AT_HEAD]), floats_at(call[f.AT_DENSE])
+    k, width, is_open = count(lanes), call[f.WIDTH_OF], head[f.IN_BATCH] > 0
+    plane = call[f.PADDED] * k
+    blend = get(head, f.BLEND_SHOWN if is_open else f.BLEND, lanes)
+    out[0] = total(blend * get(head, f.BIAS_SHOWN if is_open else f.BIAS, lanes)) + head[f.CARRY] * head[f.RESIDUAL]
+    for j in range(len(out) - 1):
+        if j < width:
+            at = (f.VALUE_SHOWN if is_open else f.VALUE) * plane + j * k
+            weights = shrunk(get(dense, at, lanes), get(dense, at + plane, lanes))
+        else:
+            table, index = (f.AT_GAPS, j - width) if j < 2 * width else (f.AT_LEVELS, j - 2 * width)
+            weights = shown(head, floats_at(call[table] + 8 * index * call[f.RECORD]), lanes)
+        out[1 + j] = blended(blend, weights) if head[f.L1] else total(blend * weights)
+
+
+@kernel
+def read_fixed(call: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with the intercept, then the dense, missing and level weights, in standardised units."""
+    _read(int64s_at(call.ctypes.data), out, 0.0)
+
+
+@kernel
+def read_auto(call: np.ndarray, out: np.ndarray) -> None:
+    _read(int64s_at(call.ctypes.data), out, splat(0.0))

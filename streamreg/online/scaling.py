@@ -1,0 +1,80 @@
+"""Running standardisation, which makes a learner blind to units and offsets, and slow to trust outliers."""
+
+import math
+
+import numpy as np
+
+from streamreg.core.jit import helper, inline
+from streamreg.core.simd import Pointer, clamp
+from streamreg.online import fields as f
+
+_TRIAL_ROWS = 32
+_HUGE = 1e300
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+@helper
+def unusual(head: Pointer, column: Pointer, n: int, x: float, learning: bool) -> float:
+    """The standardised value of an x that failed its column's gate, or NaN if x is missing.
+
+    `column` points at the column's first field, and its fields lie `n` apart.
+    """
+    if not abs(x) < np.inf:
+        column[f.ABSENT * n] += learning
+        return np.nan
+    if not learning:  # a prediction on request is linear: nothing is clipped
+        return clamp((x - column[f.MEAN * n]) * column[f.INVERSE * n], _HUGE)
+    if not head[f.SCALED]:
+        column[f.GATE * n] = _LARGEST
+        return x
+    seen = column[f.COUNT * n] + head[f.ROWS] - head[f.REFRESHED] - column[f.ABSENT * n]
+    if column[f.SD * n] == 0:
+        if seen == 0 and head[f.INTERCEPT]:
+            column[f.MEAN * n] = x
+        column[f.GATE * n] = 0.0
+        distance = min(abs(x - column[f.MEAN * n]), _HUGE)
+        if distance < 1 / _HUGE:
+            return 0.0
+        column[f.SD * n] = distance / math.sqrt(seen + 1)
+        column[f.INVERSE * n] = 1 / column[f.SD * n]
+        column[f.TRIAL * n], column[f.LOW * n], column[f.HIGH * n] = _TRIAL_ROWS, np.inf, -np.inf
+    elif column[f.TRIAL * n] > 1:
+        column[f.TRIAL * n] -= 1
+        column[f.LOW * n], column[f.HIGH * n] = min(column[f.LOW * n], x), max(column[f.HIGH * n], x)
+    z, bound = (x - column[f.MEAN * n]) * column[f.INVERSE * n], column[f.BOUND * n]
+    # A value that recurs is no outlier, so each one past the bound widens it.
+    column[f.BOUND * n] = max(bound, min(abs(z), 1.5 * bound))
+    column[f.GATE * n] = -1.0 if column[f.TRIAL * n] > 1 else column[f.BOUND * n]
+    return clamp(z, bound)
+
+
+@inline
+def absorb(head: Pointer, column: Pointer, n: int) -> tuple[float, float]:
+    """Fold the rows since the last refresh into a column's mean and deviation.
+
+    Returns how far the mean moved and the new deviation, both in units of the old deviation.
+    """
+    before = column[f.COUNT * n]
+    seen = before + head[f.ROWS] - head[f.REFRESHED] - column[f.ABSENT * n]
+    sd, moved, stretch = column[f.SD * n], 0.0, 1.0
+    if sd > 0:
+        moved = head[f.INTERCEPT] * column[f.SUM * n] / seen
+        stretch = math.sqrt(max((before + column[f.SQUARES * n]) / seen - moved * moved, 1e-4))
+        mean = column[f.MEAN * n] + moved * sd
+        if column[f.TRIAL * n] == 1:
+            # The first values set the scale unchecked. If those after them disagree, one was an outlier.
+            column[f.TRIAL * n] = 0
+            low, high = column[f.LOW * n], column[f.HIGH * n]
+            middle = head[f.INTERCEPT] * (low / 2 + high / 2)
+            reach = max(high - middle, middle - low)
+            if 1 / _HUGE < reach < sd / 100:
+                moved, stretch = (middle - column[f.MEAN * n]) / sd, reach / 2 / sd
+                mean, seen, column[f.BOUND * n] = middle, _TRIAL_ROWS, 0.0
+        column[f.MEAN * n], column[f.SD * n] = mean, min(max(sd * stretch, 1 / _HUGE), _HUGE)
+        column[f.INVERSE * n] = 1 / column[f.SD * n]
+        column[f.BOUND * n] = max(f.MIN_BOUND, column[f.BOUND * n] / stretch)
+        if column[f.TRIAL * n] == 0:
+            column[f.GATE * n] = column[f.BOUND * n]
+    column[f.COUNT * n] = seen
+    column[f.SUM * n] = column[f.SQUARES * n] = column[f.ABSENT * n] = 0.0
+    return moved, stretch

@@ -1,0 +1,190 @@
+"""A learner's state: the arrays that the compiled step works on."""
+
+import copy
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from streamreg.core.block import Block, address, aligned
+from streamreg.core.errors import StreamregError
+from streamreg.core.linear import Linear
+from streamreg.core.simd import WIDTH
+from streamreg.core.state import Saved, require, shaped
+from streamreg.online import fields as f
+from streamreg.online.readout import read_auto, read_fixed
+from streamreg.online.step import run_auto, run_fixed
+
+
+def check(lr: Any, l1: Any, l2: Any, batch_size: Any) -> None:
+    if lr != "auto" and not (isinstance(lr, Real) and 0 < float(lr) < math.inf):
+        raise StreamregError(f"lr must be 'auto' or a positive number, not {lr!r}")
+    for name, value in ("l1", l1), ("l2", l2):
+        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise StreamregError(f"{name} must be a number that is at least 0, not {value!r}")
+    if not (isinstance(batch_size, Integral) and int(batch_size) >= 1):
+        raise StreamregError(f"batch_size must be a whole number that is at least 1, not {batch_size!r}")
+    if lr != "auto" and lr * l2 >= 1:
+        raise StreamregError(f"lr × l2 is {lr * l2:g}, so the decay would diverge; lower lr, or use --lr auto")
+
+
+class Weights(Saved):
+    def __init__(
+        self, loss: int, lr: float | str, l1: float, l2: float, batch_size: int, intercept: bool, standardize: bool
+    ) -> None:
+        check(lr, l1, l2, batch_size)
+        self.width = 0
+        head = self.head = np.zeros(f.HEAD)
+        rate = 0.0 if lr == "auto" else float(lr)
+        scaled = standardize or not rate
+        head[f.SETTINGS : f.RUNNING] = (
+            *(loss, rate, l1, l2, math.log1p(-rate * l2), batch_size),
+            *(bool(intercept), scaled, scaled and not standardize),
+        )
+        head[f.RATE] = head[f.SLOT_RATE] = rate
+        head[f.BIAS_RATE] = rate * bool(intercept)
+        head[f.DAMPING : f.DAMPING + WIDTH] = head[f.AVERAGED] = head[f.MEAN_WEIGHT] = 1
+        # Before there is evidence, a batch favours the slow lanes: the fast ones are stale when it ends.
+        prior = 3.0 ** -np.arange(WIDTH) if batch_size > 1 else np.ones(WIDTH)
+        head[f.PRIOR : f.PRIOR + WIDTH] = 0.01 * prior
+        head[f.BLEND : f.BLEND + WIDTH] = 1 if rate else prior / prior.sum()
+        self.columns = np.zeros((f.COLUMN_FIELDS, 0))
+        self.dense = np.zeros((f.PLANES, 0, self._lanes))
+        self.gaps, self.levels = np.zeros((2, 0, self._record))
+        self._restore()
+
+    @property
+    def _lanes(self) -> int:
+        return 1 if self.head[f.LR] else WIDTH
+
+    @property
+    def _record(self) -> int:
+        head = self.head
+        parts = 5 if head[f.BATCH] > 1 else 3 if head[f.L1] else 2 if head[f.L2] else 1
+        return f.TERM_COUNTERS + parts * self._lanes
+
+    @property
+    def rows(self) -> int:
+        return int(self.head[f.ROWS])
+
+    def _restore(self) -> None:
+        padded = -(-self.width // WIDTH) * WIDTH
+        require(self.width >= 0 and shaped(self.head, (f.HEAD,)) and self.head[f.BATCH] >= 1)
+        require(shaped(self.columns, (f.COLUMN_FIELDS, padded)))
+        require(shaped(self.dense, (f.PLANES, padded, self._lanes)))
+        require(shaped(self.gaps, (self.width, self._record)))
+        require(shaped(self.levels, (len(self.levels), self._record)))
+        for name in "head", "columns", "dense":
+            moved = aligned(*getattr(self, name).shape)
+            moved[...] = getattr(self, name)
+            setattr(self, name, moved)
+        self.gaps, self.levels = self.gaps.copy(), self.levels.copy()
+        self._store = self.levels
+        self.call = np.zeros(f.CALL, np.int64)
+        self.call[: f.AT_SCRATCH] = [address(a) for a in (self.head, self.columns, self.dense, self.gaps, self.levels)]
+        self.call[f.WIDTH_OF : f.ROW_COUNT] = self.width, padded, self._record, len(self.levels)
+        self._scratch = np.empty(0)
+        self.run = run_fixed if self.head[f.LR] else run_auto
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("width", "head", "columns", "dense", "gaps", "levels")}
+
+    def reserve(self, width: int, levels: int, slot_columns: int, zeroed: Any = ()) -> None:
+        """Make room for columns and levels that have just appeared."""
+        if width > self.width:
+            self._widen(width, zeroed)
+        if levels > len(self.levels):
+            if levels > len(self._store):
+                self._store = np.zeros((levels + levels // 2, self._record))
+                self._store[: len(self.levels)] = self.levels
+            self.levels = self._store[:levels]
+            self.call[f.AT_LEVELS], self.call[f.LEVEL_COUNT] = address(self.levels), levels
+        if (needed := (f.TILE + 2) * self.columns.shape[1] + 2 * slot_columns + 1) > len(self._scratch):
+            self._scratch = aligned(needed)
+            self.call[f.AT_SCRATCH] = address(self._scratch)
+
+    def _widen(self, width: int, zeroed: Any) -> None:
+        new, head = slice(self.width, width), self.head
+        more = -(-width // WIDTH) * WIDTH - self.columns.shape[1]
+        columns = self.columns = np.pad(self.columns, [(0, 0), (0, more)])
+        self.dense = np.pad(self.dense, [(0, 0), (0, more), (0, 0)])
+        self.gaps = np.pad(self.gaps, [(0, width - self.width), (0, 0)])
+        columns[f.INVERSE, new], columns[f.GATE, new], columns[f.BOUND, new] = 1, -1, f.MIN_BOUND
+        columns[f.ABSENT, new] = head[f.ROWS] - head[f.REFRESHED]
+        if self.width:  # a late column has shared in the penalty all along, like any other without values
+            self.dense[f.KEEP :, new] = self.dense[f.KEEP :, :1]
+            self.dense[f.THRESHOLD, new] = self.dense[f.THRESHOLD, :1]
+            self.dense[f.THRESHOLD_SHOWN, new] = self.dense[f.THRESHOLD_SHOWN, :1]
+        elif self.rows:
+            head[f.NEXT_REFRESH] = 0
+        for j in zeroed:
+            if j >= self.width and self.rows:
+                columns[[f.COUNT, f.ABSENT, f.GATE], j] = head[f.REFRESHED], 0, 0
+        self.width = width
+        self._restore()
+
+    def learn(self, block: Block) -> np.ndarray:
+        """Predict each row and then learn it, if it has a target. Returns the predictions."""
+        self.reserve(block.width, block.layout.slot_count, len(block.slots), block.layout.zeroed)
+        require(block.width == self.width)
+        out = np.empty(len(block))
+        self.call[f.ROW_COUNT :] = (
+            *(len(block), address(block.addresses), block.stride),
+            *(address(block.slots) if len(block.slots) else 0, 0, len(block.slots)),
+            *(address(block.target), address(block.weights), address(out), -1),
+        )
+        self.run(self.call)
+        if self.call[f.DIVERGED_AT] >= 0:
+            raise self.diverged()
+        return out
+
+    def diverged(self) -> StreamregError:
+        return StreamregError(
+            f"the learner diverged at row {self.rows + 1:,} with lr={self.head[f.LR]:g}; "
+            "use --lr auto (lr='auto'), or a smaller rate"
+        )
+
+    def close_batch(self) -> None:
+        """Take the step of a mini-batch that the end of the data cut short."""
+        head = self.head
+        if not head[f.IN_BATCH]:
+            return
+        if head[f.LR]:  # its gradient was divided by the full batch size
+            more, keep = head[f.BATCH] / head[f.IN_BATCH] - 1, math.exp(head[f.LOG_KEEP])
+            head[f.BIAS] += more * (head[f.BIAS] - head[f.BIAS_SHOWN])
+            self.dense[f.VALUE] += more * (self.dense[f.VALUE] - keep * self.dense[f.VALUE_SHOWN])
+            value, before = f.TERM_COUNTERS + f.TERM_VALUE, f.TERM_COUNTERS + f.TERM_VALUE_SHOWN
+            for table in self.gaps, self.levels:
+                used = table[:, f.SHOWN_IN] == head[f.BATCHES] + 1
+                table[used, value] += more * (table[used, value] - keep * table[used, before])
+        head[f.IN_BATCH] = 0
+        head[f.BATCHES] += 1
+
+    def negate(self) -> None:
+        """Swap the two classes, as if the other had been the positive one from the start."""
+        self.head[f.BIAS : f.BIAS_SHOWN + WIDTH] *= -1
+        self.head[f.RESIDUAL] *= -1
+        self.dense[[f.VALUE, f.VALUE_SHOWN]] *= -1
+        for table in self.gaps, self.levels:
+            for which in f.TERM_VALUE, f.TERM_VALUE_SHOWN:
+                table[:, f.TERM_COUNTERS + which * self._lanes :][:, : self._lanes] *= -1
+
+    def linear(self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None) -> Linear:
+        """The weights in the user's units. `ended` counts an open mini-batch in, and leaves it open."""
+        if ended and self.head[f.IN_BATCH]:
+            closed = copy.copy(self)
+            closed.close_batch()
+            return closed.linear(slot_columns)
+        d = self.width
+        out = np.empty(1 + 2 * d + (len(self.levels) if levels is None else min(levels, len(self.levels))))
+        (read_fixed if self.head[f.LR] else read_auto)(self.call, out)
+        with np.errstate(over="ignore", invalid="ignore"):
+            dense = out[1 : 1 + d] * self.columns[f.INVERSE, :d]
+            at_mean = dense * self.columns[f.MEAN, :d]
+            missing = out[1 + d : 1 + 2 * d] + at_mean
+            return Linear(float(out[0] - at_mean.sum()), dense, missing, out[1 + 2 * d :], np.zeros(slot_columns))
+
+    def scales(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each dense column's running mean and standard deviation; 0 and 1 where it is not standardised."""
+        return self.columns[f.MEAN, : self.width].copy(), 1 / self.columns[f.INVERSE, : self.width]
