@@ -1,8 +1,10 @@
 """The one error that users see, and the phrases that its messages share."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from importlib import import_module
+from numbers import Real
 from types import ModuleType
 
 
@@ -29,6 +31,12 @@ def suggestion(name: str, names: Iterable[str]) -> str:
         return f"did you mean {shown(folded[close[0]])}?"
     listed = [shown(other) for other in folded.values()]
     return "the columns are " + ", ".join(listed[:8]) + (", ..." if len(listed) > 8 else "")
+
+
+def check_penalty(l1: object, l2: object) -> None:
+    for name, value in ("l1", l1), ("l2", l2):
+        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise StreamregError(f"{name} must be a number that is at least 0, not {value!r}")
 
 
 def need(module: str, extra: str) -> ModuleType:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.block import Block, address, aligned
-from streamreg.core.errors import StreamregError
+from streamreg.core.errors import StreamregError, check_penalty
 from streamreg.core.linear import Linear
 from streamreg.core.simd import WIDTH
 from streamreg.core.state import Saved, require, shaped
@@ -20,9 +20,7 @@ from streamreg.online.step import run_auto, run_fixed
 def check(lr: Any, l1: Any, l2: Any, batch_size: Any) -> None:
     if lr != "auto" and not (isinstance(lr, Real) and 0 < float(lr) < math.inf):
         raise StreamregError(f"lr must be 'auto' or a positive number, not {lr!r}")
-    for name, value in ("l1", l1), ("l2", l2):
-        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-            raise StreamregError(f"{name} must be a number that is at least 0, not {value!r}")
+    check_penalty(l1, l2)
     if not (isinstance(batch_size, Integral) and int(batch_size) >= 1):
         raise StreamregError(f"batch_size must be a whole number that is at least 1, not {batch_size!r}")
     if lr != "auto" and lr * l2 >= 1:

@@ -1,0 +1,276 @@
+"""The kernels behind `Moments`.
+
+The sums are a packed lower triangle of double-double numbers. Its terms are the constant, the target, the
+dense columns, and then the indicators in order of arrival. Each of the first kinds is stored divided by a
+power of two, so that no unit overflows; an indicator shares the constant's.
+"""
+
+import math
+
+import numpy as np
+
+from streamreg.core.jit import helper, inline, kernel
+from streamreg.core.simd import (
+    WIDTH,
+    Lanes,
+    Pointer,
+    floats_at,
+    fma,
+    if_less,
+    lane,
+    larger,
+    load,
+    magnitude,
+    put,
+    shift,
+    splat,
+    total,
+)
+from streamreg.exact import dd
+
+CONSTANT, TARGET, DENSE = range(3)
+LEAST_EXPONENT = -1000
+_ROWS = 512
+_PITCH = _ROWS + WIDTH  # not a power of two, so that columns do not compete for cache sets
+# A lane adds 64 products of values inside (-1, 1). Started here its sum stays within one binade, so each
+# addition's rounding error can be had exactly with one more fused multiply-add.
+_ANCHOR = 192.0
+
+
+@inline
+def start(i: int) -> int:
+    """Where row i of the packed triangle begins."""
+    return i * (i + 1) // 2
+
+
+@inline
+def place(i: int, j: int) -> int:
+    return start(max(i, j)) + min(i, j)
+
+
+@helper
+def _rescale(sums: np.ndarray, size: int, dense: int, term: int, factor: float) -> None:
+    """Multiply one dense term by a power of two. The indicators follow the constant."""
+    for k in range(size):
+        if k == term or (term == CONSTANT and k >= dense):
+            for j in range(size):
+                for half in range(2):
+                    sums[half, place(k, j)] *= factor * factor if j == k else factor
+
+
+@inline
+def _cover(sums: np.ndarray, size: int, exponents: np.ndarray, term: int, exponent: int) -> None:
+    if exponent > exponents[term]:
+        if sums[0, place(term, term)]:
+            _rescale(sums, size, len(exponents), term, math.ldexp(1.0, exponents[term] - exponent))
+        exponents[term] = exponent
+
+
+@inline
+def _gather(a: Lanes, b: Lanes, high: Lanes, low: Lanes) -> tuple[Lanes, Lanes]:
+    summed = fma(a, b, high)
+    return summed, low + fma(a, b, high - summed)
+
+
+@inline
+def _flush(cells: Pointer, low: int, at: int, high: Lanes, rest: Lanes, factor: float) -> None:
+    dd.add_at(cells, low, at, total(high - _ANCHOR) * factor, total(rest) * factor)
+
+
+@inline
+def _two_by_one(cells: Pointer, low: int, tile: Pointer, units: Pointer, rows: int, i: int, j: int, k: int) -> None:
+    """Add the inner products of term k with terms i and j, which may be the same."""
+    a, b, c = shift(tile, i * _PITCH), shift(tile, j * _PITCH), shift(tile, k * _PITCH)
+    first = second = splat(_ANCHOR)
+    first_low = second_low = splat(0.0)
+    for r in range(0, rows, WIDTH):
+        shared = load(c, r)
+        first, first_low = _gather(load(a, r), shared, first, first_low)
+        second, second_low = _gather(load(b, r), shared, second, second_low)
+    _flush(cells, low, place(i, k), first, first_low, units[i] * units[k])
+    if j != i:
+        _flush(cells, low, place(j, k), second, second_low, units[j] * units[k])
+
+
+@inline
+def _copy(source: Pointer, stride: int, rows: int, roots: Pointer, to: Pointer) -> float:
+    """Copy a column's stretch times the root weights, missing values as zeros. Returns the largest size."""
+    whole = rows - rows % WIDTH if stride == 1 else 0
+    for r in range(whole, rows):
+        to[r] = source[r * stride]
+    for r in range(rows, -(-rows // WIDTH) * WIDTH):
+        to[r] = 0.0
+    top = splat(0.0)
+    for r in range(0, rows, WIDTH):
+        x = load(source if r < whole else to, r) * load(roots, r)
+        x = if_less(magnitude(x), np.inf, x, 0.0)
+        put(to, r, x)
+        top = larger(magnitude(x), top)
+    largest = 0.0
+    for k in range(WIDTH):
+        largest = max(largest, lane(top, k))
+    return largest
+
+
+@kernel
+def accumulate(
+    sums: np.ndarray,
+    size: int,
+    exponents: np.ndarray,
+    addresses: np.ndarray,
+    stride: int,
+    target: int,
+    weights: int,
+    length: int,
+    gappy: np.ndarray,
+    missing_term: np.ndarray,
+    slots: np.ndarray,
+    slot_term: np.ndarray,
+    full: bool,
+) -> None:
+    """Add a block's products. Unless `full`, only those that means and variances need.
+
+    Both factors of a product are weighted by √w, so the sums stay those of a real matrix, if a slightly
+    rounded one, and an ill-conditioned fit keeps its digits.
+    """
+    dense, low, cells = len(exponents), sums.shape[1], floats_at(sums.ctypes.data)
+    memory = np.empty((dense + 2) * _PITCH + 3 * dense)
+    roots = floats_at((memory.ctypes.data + 63) // 64 * 64)
+    tile = shift(roots, _PITCH)
+    units, row = shift(tile, dense * _PITCH), shift(tile, dense * _PITCH + dense)
+    active = np.empty(len(gappy) + len(slots), np.int64)
+    for j in range(dense):
+        row[dense + j] = 0.0
+    for first in range(0, length, _ROWS):
+        rows = min(_ROWS, length - first)
+        for r in range(_ROWS):
+            roots[r] = 0.0 if r >= rows else math.sqrt(floats_at(weights)[first + r]) if weights else 1.0
+        for j in range(dense):
+            column = shift(tile, j * _PITCH)
+            if j >= DENSE:
+                largest = _copy(floats_at(addresses[j - DENSE] + 8 * first * stride), stride, rows, roots, column)
+            elif j == TARGET:
+                largest = _copy(floats_at(target + 8 * first), 1, rows, roots, column)
+            else:
+                units[0] = 1.0
+                largest = _copy(units, 0, rows, roots, column)
+            exponent = max(math.frexp(largest)[1], LEAST_EXPONENT) if largest else LEAST_EXPONENT
+            _cover(sums, size, exponents, j, exponent)
+            units[j], shrink = math.ldexp(1.0, exponent - exponents[j]), math.ldexp(1.0, -exponent)
+            for r in range(0, rows, WIDTH):
+                put(column, r, load(column, r) * shrink)
+
+        if full:
+            for panel in range(0, dense, 64):  # the panel stays in L2, the pair in L1
+                for i in range(panel, dense, 2):
+                    j = min(i + 1, dense - 1)
+                    for k in range(panel, min(panel + 64, j + 1)):
+                        _two_by_one(cells, low, tile, units, rows, max(i, k), j, k)
+        else:
+            for k in range(dense):
+                _two_by_one(cells, low, tile, units, rows, CONSTANT, k, k)
+
+        for r in range(rows if len(active) else 0):
+            count = 0
+            for j in gappy:
+                if not abs(floats_at(addresses[j])[(first + r) * stride]) < np.inf:
+                    active[count] = missing_term[j]
+                    count += 1
+            for c in range(len(slots)):
+                active[count] = slot_term[slots[c, first + r]]
+                count += 1
+            for j in range(dense if full and count else 1):
+                row[j] = tile[j * _PITCH + r] * units[j]
+            weight, weight_low = dd.times(row[0], 0.0, row[0], 0.0)
+            for a in range(count):
+                dd.add_multiple(shift(cells, start(active[a])), low, row, dense, dense if full else 1, row[0], 0.0)
+                for b in range(0 if full else a, a + 1):
+                    dd.add_at(cells, low, place(active[a], active[b]), weight, weight_low)
+    memory[0] = 0.0  # keeps the memory alive while the pointers into it are in use
+
+
+@kernel
+def number_slots(slots: np.ndarray, slot_term: np.ndarray, size: int) -> int:
+    """Give the next free terms to slots that appear for the first time. Returns the new size."""
+    for c in range(len(slots)):
+        for slot in slots[c]:
+            if slot_term[slot] < 0:
+                slot_term[slot] = size
+                size += 1
+    return size
+
+
+@kernel
+def add_mapped(
+    sums: np.ndarray, size: int, exponents: np.ndarray, other: np.ndarray, others: np.ndarray, terms: np.ndarray
+) -> None:
+    """Add the sums `other`, with exponents `others`, whose term i is term `terms[i]` here."""
+    factors = np.empty(len(terms))
+    for i in range(len(terms)):
+        if i < len(others):
+            _cover(sums, size, exponents, terms[i], others[i])
+            factors[i] = math.ldexp(1.0, others[i] - exponents[terms[i]])
+        else:
+            factors[i] = factors[CONSTANT]
+    cells = floats_at(sums.ctypes.data)
+    for i in range(len(terms)):
+        for j in range(i + 1):
+            if other[0, start(i) + j]:
+                factor = factors[i] * factors[j]
+                high, low = other[0, start(i) + j] * factor, other[1, start(i) + j] * factor
+                dd.add_at(cells, sums.shape[1], place(terms[i], terms[j]), high, low)
+
+
+@kernel
+def discount(sums: np.ndarray, size: int, factor: float) -> None:
+    for i in range(start(size)):
+        if sums[0, i]:
+            sums[0, i], sums[1, i] = dd.times(sums[0, i], sums[1, i], factor, 0.0)
+
+
+@kernel
+def square(sums: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """The symmetric matrix of these terms."""
+    out = np.empty((2, len(terms), len(terms)))
+    for half in range(2):
+        for i in range(len(terms)):
+            for j in range(len(terms)):
+                out[half, i, j] = sums[half, place(terms[i], terms[j])]
+    return out
+
+
+@kernel
+def quadratic(sums: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """vᵗ(sums)v for each row v. In float64 an offset would cancel all its digits."""
+    out = np.empty(len(vectors))
+    for k in range(len(vectors)):
+        v, result, result_low = vectors[k], 0.0, 0.0
+        for i in range(len(v)):
+            if v[i]:
+                inner, inner_low = 0.0, 0.0
+                for j in range(i + 1):
+                    if sums[0, start(i) + j]:
+                        twice = v[j] if j == i else 2 * v[j]
+                        high, low = dd.times(sums[0, start(i) + j], sums[1, start(i) + j], twice, 0.0)
+                        inner, inner_low = dd.add(inner, inner_low, high, low)
+                high, low = dd.times(inner, inner_low, v[i], 0.0)
+                result, result_low = dd.add(result, result_low, high, low)
+        out[k] = max(result, 0.0)
+    return out
+
+
+@kernel
+def spreads(sums: np.ndarray, missing_term: np.ndarray) -> np.ndarray:
+    """The mean and standard deviation of the target and each dense term, over the rows that have it."""
+    out = np.zeros((2, 1 + len(missing_term)))
+    for k in range(out.shape[1]):
+        n, n_low = sums[0, 0], sums[1, 0]
+        if k and missing_term[k - 1] >= 0:
+            n, n_low = dd.add(n, n_low, -sums[0, start(missing_term[k - 1])], -sums[1, start(missing_term[k - 1])])
+        if n > dd.NOISE * sums[0, 0]:
+            first, second = start(k + 1), start(k + 1) + k + 1
+            mean, mean_low = dd.over(sums[0, first], sums[1, first], n, n_low)
+            high, low = dd.times(-mean, -mean_low, sums[0, first], sums[1, first])
+            left = dd.add(sums[0, second], sums[1, second], high, low)[0]
+            out[0, k], out[1, k] = mean, math.sqrt(left / n) if left > 4 * dd.NOISE * sums[0, second] else 0.0
+    return out

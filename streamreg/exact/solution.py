@@ -1,0 +1,150 @@
+"""An exact fit, and the statistics that go with it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamreg.core.arrays import to_block
+from streamreg.core.block import Block
+from streamreg.core.errors import StreamregError
+from streamreg.core.linear import Linear
+from streamreg.core.state import Saved
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from streamreg.exact.system import System
+
+nan = math.nan
+
+
+@dataclass(eq=False, repr=False)
+class Solution(Saved):
+    """Coefficients by name, in the user's units. A statistic that does not apply is NaN."""
+
+    linear: Linear
+    intercept: float
+    coef: dict[str, float]
+    has_intercept: bool
+    rows: float
+    rank: int
+    loss: float  # MSE, or log-loss, over the rows that were fitted
+    r2: float  # McFadden's for a logistic fit; uncentred without an intercept
+    model: str = "linear"
+    l1: float = 0.0
+    l2: float = 0.0
+    intercept_stderr: float = nan
+    stderr: dict[str, float] = field(default_factory=dict)
+    errors: str = "classical"  # or "HC1", or "posterior"
+    sigma2: float = nan
+    log_likelihood: float = nan
+    collinear: list[str] = field(default_factory=list)
+    approximate: bool = False
+    separation: bool = False
+    scale: float = nan  # of a Huber fit's residuals
+    curve: list[float] = field(default_factory=list)  # the MSE after each epoch of gradient descent
+    path: dict[str, Any] | None = None  # penalties, their coefficients and their cross-validated MSE
+    names: list[str] | None = None
+    # The system that was solved, and R such that RᵗR is the covariance of its terms in the user's units.
+    _spread: "tuple[System, np.ndarray] | None" = None
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return np.array(list(self.coef.values()))
+
+    @property
+    def intercept_(self) -> float:
+        return self.intercept
+
+    @property
+    def aic(self) -> float:
+        """As statsmodels counts: σ² is not a parameter."""
+        return 2 * self.rank - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return self.rank * math.log(self.rows) - 2 * self.log_likelihood
+
+    @property
+    def _freedom(self) -> float:
+        """Of the t distribution that the statistics follow; infinite for the normal one."""
+        exact = self.model == "linear" and self.errors != "posterior"
+        return max(self.rows - self.rank, 0.0) if exact else math.inf
+
+    def critical(self, level: float) -> float:
+        from scipy import special
+
+        if not 0 < level < 1:
+            raise StreamregError(f"an interval's level must lie between 0 and 1, such as 0.95, not {level!r}")
+        return float(special.stdtrit(min(self._freedom, 1e18), (1 + level) / 2))
+
+    def inference(self, level: float = 0.95) -> tuple[list[str], dict[str, np.ndarray]]:
+        from scipy import special
+
+        lead = int(self.has_intercept)
+        coef = np.array([self.intercept] * lead + list(self.coef.values()))
+        stderr = np.array([self.intercept_stderr] * lead + [self.stderr.get(name, nan) for name in self.coef])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t, half = coef / stderr, self.critical(level) * stderr
+        p = 2 * special.stdtr(min(self._freedom, 1e18), -np.abs(t))
+        columns = {"coef": coef, "stderr": stderr, "t": t, "p": p, "lower": coef - half, "upper": coef + half}
+        return ["(intercept)"] * lead + list(self.coef), columns
+
+    def table(self, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each term: coefficient, standard error, t, p and confidence interval."""
+        import pandas as pd
+
+        names, columns = self.inference(level)
+        return pd.DataFrame(columns, index=pd.Index(names, name="term"))
+
+    def _root(self) -> "tuple[System, np.ndarray]":
+        if self._spread is None:
+            raise StreamregError("only an unpenalised, ridge or posterior fit, freshly solved, has a covariance")
+        return self._spread
+
+    def covariance(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        system, root = self._root()
+        names = [term.name if term.position >= 0 else "(intercept)" for term in system.terms]
+        order = ["(intercept)"] * self.has_intercept + list(self.coef)
+        return pd.DataFrame(root.T @ root, names, names).reindex(index=order, columns=order)
+
+    def variance(self, block: Block) -> np.ndarray:
+        """Of a new target about its prediction: the noise, and the doubt about the coefficients."""
+        system, root = self._root()
+        out, step = np.empty(len(block)), max(2**21 // max(system.size, 1), 1)
+        for start in range(0, len(block), step):
+            part = block.take(slice(start, start + step))
+            design = np.ones((system.size, len(part)))
+            for row, term in zip(design, system.terms, strict=True):
+                if term.kind == "dense":
+                    fill = 0.0 if term.position in system.indicator_of else system.means[term.position]
+                    row[:] = np.where(np.isfinite(part.dense[term.position]), part.dense[term.position], fill)
+                elif term.kind == "missing":
+                    row[:] = ~np.isfinite(part.dense[term.position])
+                elif term.position >= 0:
+                    row[:] = part.slots[term.group] == term.position
+            out[start : start + step] = self.sigma2 + ((root @ design) ** 2).sum(axis=0)
+        return out
+
+    def _block(self, X: Any) -> Block:
+        if len(self.linear.slot):
+            raise StreamregError("this fit has categorical terms; predict with its run")
+        return to_block(X, names=self.names, width=len(self.linear.dense))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """For a matrix of the numeric terms. A run's `predict` takes raw tables."""
+        return self.linear.predict(self._block(X), self.model == "logistic")
+
+    def predictive_variance(self, X: Any) -> np.ndarray:
+        return self.variance(self._block(X))
+
+    def summary(self) -> dict[str, Any]:
+        keys = "model loss r2 rank intercept coef intercept_stderr stderr errors l1 l2 sigma2 log_likelihood aic bic"
+        return {key: getattr(self, key) for key in [*keys.split(), "collinear", "approximate", "separation"]}
+
+    def __repr__(self) -> str:
+        return f"<Solution: {self.model}, {self.rows:,.0f} rows, rank {self.rank}, loss {self.loss:.6g}>"
