@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from streamreg.core.state import Saved
-
 
 @dataclass
-class Term(Saved):
+class Term:
     """One coefficient: that of a dense column, of its missing-value indicator, or of a level's slot."""
 
     name: str

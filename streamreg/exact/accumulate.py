@@ -202,7 +202,12 @@ def number_slots(slots: np.ndarray, slot_term: np.ndarray, size: int) -> int:
 
 @kernel
 def add_mapped(
-    sums: np.ndarray, size: int, exponents: np.ndarray, other: np.ndarray, others: np.ndarray, terms: np.ndarray
+    sums: np.ndarray,
+    size: int,
+    exponents: np.ndarray,
+    other: np.ndarray,
+    others: np.ndarray,
+    terms: np.ndarray,
 ) -> None:
     """Add the sums `other`, with exponents `others`, whose term i is term `terms[i]` here."""
     factors = np.empty(len(terms))

@@ -123,7 +123,8 @@ class Moments(Saved):
         self.names = self.names or column_names(X)
         return self
 
-    def add(self, block: Block) -> None:
+    def add(self, block: Block, rows: np.ndarray | None = None) -> None:
+        block = block if rows is None else block.take(rows)
         if not len(block):
             return
         self.extend(block.width, block.layout)
@@ -241,7 +242,12 @@ class Moments(Saved):
             return np.ldexp(kernels.quadratic(self.sums, vectors) / self.sums[0, 0], 2 * units[TARGET])
 
     def solve(
-        self, l1: float = 0.0, l2: float = 0.0, *, intercept: bool | None = None, standardize: bool | None = None
+        self,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        *,
+        intercept: bool | None = None,
+        standardize: bool | None = None,
     ) -> "Solution":
         """Minimise ½·MSE + l1·‖w‖₁ + (l2/2)·‖w‖². A singular design gets the minimum-norm solution."""
         return solvers.solve(self, l1, l2, intercept=intercept, standardize=standardize)

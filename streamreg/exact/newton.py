@@ -71,7 +71,7 @@ class Outcome:
     fit: Fit
     model: Linear
     expansion: Expansion
-    gain: float  # what the last step took off the mean loss
+    gains: list[float]  # what each step took off the mean loss
     converged: bool
 
 
@@ -86,7 +86,7 @@ def minimise(
     steps: int = 100,
 ) -> Outcome:
     """Damped Newton steps from `model`, until one gains less than `tolerance` of mean loss."""
-    accepted, least, outcome = model, math.inf, None
+    accepted, least, outcome, gains = model, math.inf, None, []
     for _ in range(steps):
         expansion = expand(model)
         system = System(expansion.moments, every_level, plain=plain)
@@ -102,7 +102,8 @@ def minimise(
         old, new = expansion.moments.mse(model, stepped) * (expansion.moments.weight / plain.weight / 2)
         gain = old + before - new - _penalty(system, fit.weights, l1, l2)
         converged = gain <= max(tolerance * expansion.scale**2, 4e-16 * old) and expansion.settled
-        model, outcome = stepped, Outcome(system, fit, stepped, expansion, gain, converged)
+        gains.append(gain)
+        model, outcome = stepped, Outcome(system, fit, stepped, expansion, gains, converged)
         if converged:
             break
     assert outcome is not None

@@ -40,9 +40,9 @@ class Reference(Saved):
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"pending": [joined(self.pending)] if self.pending else []}
 
-    @property
-    def strained(self) -> bool:
-        return self.strain > _MOST_STRAIN
+    def ridge(self, plain: Moments) -> float:
+        """The L2 penalty in force."""
+        return self.l2 or (_PRIOR / plain.rows if self.loss == "logistic" else 0.0)
 
     def add(self, block: Block) -> None:
         if self.loss == "linear":
@@ -107,11 +107,10 @@ class Reference(Saved):
 
         if self.loss == "huber" and self.model is None:
             start = plain.solve(self.l1, self.l2).linear
-        prior = _PRIOR / plain.rows if self.loss == "logistic" and not self.l2 else 0.0
         # A block need only be expanded near the optimum. The last step then goes the rest of the way.
         tolerance = 1e-12 if terms is not None else 3e-4 * (plain.weight - earlier) / plain.weight
         every_level = bool(self.l1 or self.l2)
-        outcome = newton.minimise(expand, start, plain, self.l1, self.l2 + prior, every_level, tolerance, 60)
+        outcome = newton.minimise(expand, start, plain, self.l1, self.ridge(plain), every_level, tolerance, 60)
         if block is not None and earlier and self.loss == "logistic":
             sample = block.take(slice(0, 2048))
             before, after = (np.clip(model.predict(sample), -12, 12) for model in (start, outcome.model))
@@ -138,16 +137,17 @@ class Reference(Saved):
             solution = newton.logistic_solution(outcome, max(ended.offset + quadratic, 0) / weight, self.l1, self.l2)
         else:
             solution = newton.huber_solution(outcome, self.l1, self.l2, *ended.huber[1:] / weight)
-        solution.approximate = True
+        solution.approximate, solution.unreliable = True, ended.strain > _MOST_STRAIN
         return solution
 
     def mse(self, model: Linear) -> float:
         """Of any weights, over all rows; NaN for a logistic run."""
-        if self.loss == "logistic":
-            return np.nan
-        moments = self.moments
-        if self.pending:
-            ended = copy.deepcopy(self)
-            moments = ended.moments
-            moments.add(ended._forget(joined(ended.pending)))
-        return float(moments.mse(model)[0])
+        return np.nan if self.loss == "logistic" else float(self.whole().mse(model)[0])
+
+    def whole(self) -> Moments:
+        """The plain moments of all rows so far."""
+        if not self.pending:
+            return self.moments
+        ended = copy.deepcopy(self)
+        ended.moments.add(ended._forget(joined(ended.pending)))
+        return ended.moments

@@ -42,6 +42,7 @@ class Solution(Saved):
     log_likelihood: float = nan
     collinear: list[str] = field(default_factory=list)
     approximate: bool = False
+    unreliable: bool = False  # a one-pass fit that the order of the rows has defeated
     separation: bool = False
     scale: float = nan  # of a Huber fit's residuals
     curve: list[float] = field(default_factory=list)  # the MSE after each epoch of gradient descent
@@ -144,7 +145,9 @@ class Solution(Saved):
 
     def summary(self) -> dict[str, Any]:
         keys = "model loss r2 rank intercept coef intercept_stderr stderr errors l1 l2 sigma2 log_likelihood aic bic"
-        return {key: getattr(self, key) for key in [*keys.split(), "collinear", "approximate", "separation"]}
+        return {
+            key: getattr(self, key) for key in [*keys.split(), "collinear", "approximate", "unreliable", "separation"]
+        }
 
     def __repr__(self) -> str:
         return f"<Solution: {self.model}, {self.rows:,.0f} rows, rank {self.rank}, loss {self.loss:.6g}>"

@@ -83,7 +83,11 @@ class System:
         # Missing values are stored as zeros. Filled with the mean, a column's offset cannot reach the penalty.
         at = {int(index): k for k, index in enumerate(self.indices)}
         self.fills = [
-            (k, at[self.indicator_of[term.position]], float(np.ldexp(self.means[term.position], -self.units[k])))
+            (
+                k,
+                at[self.indicator_of[term.position]],
+                float(np.ldexp(self.means[term.position], -self.units[k])),
+            )
             for k, term in enumerate(self.terms)
             if self.intercept and term.kind == "dense" and term.position in self.indicator_of
         ]
@@ -192,7 +196,11 @@ class System:
         moments = self.moments
         with np.errstate(over="ignore"):
             values = np.ldexp(self.unfilled(weights.copy()), self.target_unit - self.units)
-        dense, missing, slot = np.zeros(moments.width), np.zeros(moments.width), np.zeros(len(moments.slot_term))
+        dense, missing, slot = (
+            np.zeros(moments.width),
+            np.zeros(moments.width),
+            np.zeros(len(moments.slot_term)),
+        )
         for kind, array in zip(_KINDS, (dense, missing, slot), strict=True):
             array[self.positions[self._kinds[kind]]] = values[self._kinds[kind]]
         # What the rows never had is taken to be average: a value that is missing, or a new level.

@@ -93,7 +93,11 @@ def _set_rates(head: Pointer) -> None:
     age = math.log1p(rows / (4 * norm))
     for k in range(WIDTH):
         rate = gain * (_STEADY[k] + (_FADING[k] * math.exp(-_POWER[k] * age) if _FADING[k] else 0.0)) / norm
-        head[f.RATE + k], head[f.SLOT_RATE + k], head[f.SLOT_BOOST + k] = rate, rate * _SHARE[k], gain * _BOOST[k]
+        head[f.RATE + k], head[f.SLOT_RATE + k], head[f.SLOT_BOOST + k] = (
+            rate,
+            rate * _SHARE[k],
+            gain * _BOOST[k],
+        )
         head[f.BIAS_RATE + k] = head[f.INTERCEPT] * (rate + gain * (_BIAS[k] + 1 / (rows + 1)))
 
 

@@ -65,7 +65,10 @@ def _margins(values: Pointer, thresholds: Pointer, l1: float, z: Pointer, vector
     a = b = c = d = splat(0.0)
     if l1:
         for i in range(vectors):
-            a, b = fma(shrunk(load(values, i * WIDTH), load(thresholds, i * WIDTH)), _beside(z, i, lanes), b), a
+            a, b = (
+                fma(shrunk(load(values, i * WIDTH), load(thresholds, i * WIDTH)), _beside(z, i, lanes), b),
+                a,
+            )
         return narrow(a + b, lanes)
     whole = vectors & ~3
     for i in range(0, whole, 4):  # four sums, so that none waits for the one before
@@ -114,7 +117,11 @@ def _error_bound(head: Pointer, error: float) -> float:
 def _run(call: Pointer, lanes: Lanes) -> float:
     k = count(lanes)
     auto = k > 1
-    head, columns, dense = floats_at(call[f.AT_HEAD]), floats_at(call[f.AT_COLUMNS]), floats_at(call[f.AT_DENSE])
+    head, columns, dense = (
+        floats_at(call[f.AT_HEAD]),
+        floats_at(call[f.AT_COLUMNS]),
+        floats_at(call[f.AT_DENSE]),
+    )
     width, padded, rows = call[f.WIDTH_OF], call[f.PADDED], call[f.ROW_COUNT]
     addresses, stride, record_bytes = int64s_at(call[f.AT_ADDRESSES]), call[f.STRIDE], 8 * call[f.RECORD]
     target, out, slot_columns = floats_at(call[f.AT_TARGET]), floats_at(call[f.AT_OUT]), call[f.SLOT_COLUMNS]

@@ -29,10 +29,17 @@ def check(lr: Any, l1: Any, l2: Any, batch_size: Any) -> None:
 
 class Weights(Saved):
     def __init__(
-        self, loss: int, lr: float | str, l1: float, l2: float, batch_size: int, intercept: bool, standardize: bool
+        self,
+        loss: int,
+        lr: float | str,
+        l1: float,
+        l2: float,
+        batch_size: int,
+        intercept: bool,
+        standardize: bool,
     ) -> None:
         check(lr, l1, l2, batch_size)
-        self.width = 0
+        self.width, self.started = 0, list[bool]()
         head = self.head = np.zeros(f.HEAD)
         rate = 0.0 if lr == "auto" else float(lr)
         scaled = standardize or not rate
@@ -86,7 +93,9 @@ class Weights(Saved):
         self.run = run_fixed if self.head[f.LR] else run_auto
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("width", "head", "columns", "dense", "gaps", "levels")}
+        return {
+            name: getattr(self, name) for name in ("width", "started", "head", "columns", "dense", "gaps", "levels")
+        }
 
     def reserve(self, width: int, levels: int, slot_columns: int, zeroed: Any = ()) -> None:
         """Make room for columns and levels that have just appeared."""
@@ -126,16 +135,28 @@ class Weights(Saved):
         """Predict each row and then learn it, if it has a target. Returns the predictions."""
         self.reserve(block.width, block.layout.slot_count, len(block.slots), block.layout.zeroed)
         require(block.width == self.width)
-        out = np.empty(len(block))
+        out, slots = np.empty(len(block)), block.slots
+        if len(slots) > sum(self.started):
+            slots = self._from_first_level(block)
         self.call[f.ROW_COUNT :] = (
             *(len(block), address(block.addresses), block.stride),
-            *(address(block.slots) if len(block.slots) else 0, 0, len(block.slots)),
+            *(address(slots) if len(slots) else 0, 0, len(slots)),
             *(address(block.target), address(block.weights), address(out), -1),
         )
         self.run(self.call)
         if self.call[f.DIVERGED_AT] >= 0:
             raise self.diverged()
         return out
+
+    def _from_first_level(self, block: Block) -> np.ndarray:
+        """The slots, less the "missing" ones before a column's first level: until then it might not exist."""
+        slots, learned = block.slots.copy(), np.isfinite(block.target)
+        self.started += [False] * (len(slots) - len(self.started))
+        for c, blank in enumerate(block.layout.blanks):
+            if not self.started[c]:
+                first = np.append((slots[c] != blank) & learned, True).argmax()
+                slots[c, :first], self.started[c] = -1, bool(first < len(block))
+        return slots
 
     def diverged(self) -> StreamregError:
         return StreamregError(

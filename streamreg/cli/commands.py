@@ -1,0 +1,229 @@
+"""Flags to API calls, and results to text. Heavy imports wait until a command runs."""
+
+import os
+import sys
+from typing import Any
+
+import typer
+
+import streamreg
+from streamreg.cli import options as o
+from streamreg.core.errors import StreamregError
+
+app = typer.Typer(
+    help="Linear models for data larger than memory and for live feeds.",
+    epilog="Start with: streamreg fit data.csv --target price --out price.model",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _examples(*lines: str) -> str:
+    return "\n\n".join(["Examples:", *lines])
+
+
+def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as Python's keywords. Each command that computes starts here."""
+    from streamreg.cli.compiling import announce
+
+    announce()
+    keywords = {}
+    for name, value in flags.items():
+        if name in ("lr", "l1", "l2") and value is not None:
+            value = value.lower()
+            if value not in ("auto", "cv"):
+                try:
+                    value = float(value)
+                except ValueError:
+                    raise StreamregError(f"--{name} must be a number, not {value!r}") from None
+        if name.startswith("no_"):
+            keywords[name[3:]] = not value
+        elif value is not None and value != [] and name not in ("json", "source", "target", "model_file"):
+            keywords[name] = value
+    return keywords
+
+
+def _print(run: Any, json: bool, crowded: bool = False, every_term: bool = False) -> None:
+    """`crowded` says that standard output already carries rows."""
+    from streamreg.monitor import words
+
+    if json:
+        print(words.to_json(run.summary(), None if crowded else 2))
+        return
+    from streamreg.monitor import terminal
+
+    terminal.print_summary(terminal.console(crowded), run.summary(), lambda: run.reference.inference(), every_term)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"streamreg {streamreg.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(False, "--version", callback=_version, help="Print the version."),
+) -> None:
+    pass
+
+
+@app.command(
+    epilog=_examples(
+        "streamreg fit 'trips/*.parquet' --target fare --out fare.model",
+        "streamreg fit flights.csv --target late --model logistic -x distance -c month",
+        "streamreg fit events.jsonl --follow --target y --id key --predictions - --serve 9108",
+    )
+)
+def fit(
+    source: o.Sources,
+    target: o.Target = None,
+    features: o.Features = None,
+    categorical: o.Categorical = None,
+    drop: o.Drop = None,
+    formula: o.Formula = None,
+    weight: o.Weight = None,
+    missing: o.Missing = None,
+    positive: o.Positive = None,
+    model: o.FitModel = None,
+    lr: o.Rate = None,
+    l1: o.L1 = None,
+    l2: o.L2 = None,
+    batch_size: o.BatchSize = None,
+    epochs: o.Epochs = None,
+    tol: o.Tol = None,
+    half_life: o.HalfLife = None,
+    no_intercept: o.NoIntercept = False,
+    no_standardize: o.NoStandardize = False,
+    no_reference: o.NoReference = False,
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    resume: o.Resume = False,
+    checkpoint_every: o.CheckpointEvery = None,
+    predictions: o.Predictions = None,
+    json: o.Json = False,
+    window: o.Window = None,
+    time: o.Time = None,
+    log: o.Log = None,
+    serve: o.Serve = None,
+    follow: o.Follow = False,
+    id: o.Id = None,
+    hold: o.Hold = None,
+    kafka_config: o.KafkaConfig = None,
+    chunk_rows: o.ChunkRows = None,
+    scheduler: o.Scheduler = None,
+    on_error: o.OnError = None,
+    na: o.Na = None,
+    format: o.Format = None,
+    delimiter: o.Delimiter = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
+) -> None:
+    """Learn online in one ordered pass, with the rolling loss and the exact answer beside it."""
+    keywords = _keywords(locals())
+    from streamreg.fitting import start
+
+    list(loop := start(source, target, False, progress=True, **keywords))
+    _print(loop.run, json, "-" in (predictions, log))
+    if loop.signal is not None and not loop.run.live:
+        raise typer.Exit(128 + loop.signal)
+
+
+@app.command(
+    epilog=_examples(
+        "streamreg solve sales.csv --target revenue",
+        "streamreg solve 'genes/*.parquet' --target trait --l1 cv --out trait.model",
+        "streamreg solve flights.csv --formula 'arr_delay ~ dep_delay + bs(distance, df=5) + C(month)'",
+    )
+)
+def solve(
+    source: o.Sources,
+    target: o.Target = None,
+    features: o.Features = None,
+    categorical: o.Categorical = None,
+    drop: o.Drop = None,
+    formula: o.Formula = None,
+    weight: o.Weight = None,
+    missing: o.Missing = None,
+    positive: o.Positive = None,
+    model: o.SolveModel = None,
+    l1: o.L1 = None,
+    l2: o.L2 = None,
+    best_subset: o.BestSubset = None,
+    robust_errors: o.RobustErrors = False,
+    no_intercept: o.NoIntercept = False,
+    no_standardize: o.NoStandardize = False,
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    json: o.Json = False,
+    chunk_rows: o.ChunkRows = None,
+    scheduler: o.Scheduler = None,
+    on_error: o.OnError = None,
+    na: o.Na = None,
+    format: o.Format = None,
+    delimiter: o.Delimiter = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
+) -> None:
+    """Find the exact fit alone, in parallel, with standard errors."""
+    keywords = _keywords(locals())
+    _print(streamreg.solve(source, target, progress=True, **keywords), json)
+
+
+@app.command(epilog=_examples("streamreg predict fare.model new.csv --keep trip_id --out fares.parquet"))
+def predict(
+    model_file: o.ModelFile,
+    source: o.Sources,
+    out: o.PredictOut = "-",
+    overwrite: o.Overwrite = False,
+    keep: o.Keep = None,
+    weights: o.Weights = None,
+    interval: o.Interval = None,
+    chunk_rows: o.ChunkRows = None,
+    scheduler: o.Scheduler = None,
+    on_error: o.OnError = None,
+    na: o.Na = None,
+    format: o.Format = None,
+    delimiter: o.Delimiter = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
+    kafka_config: o.KafkaConfig = None,
+) -> None:
+    """Write a prediction for each row: a value, or the probability of the positive class."""
+    keywords = _keywords(locals())
+    from streamreg import outputs
+
+    outputs.check({"--out": out}, None, True, (model_file,))
+    counts = streamreg.load(model_file).predict(source, **keywords)
+    if out != "-" or counts["unreadable"]:
+        blank = f"; {counts['unreadable']:,} could not be read, and have none" * bool(counts["unreadable"])
+        print(f"wrote predictions for {counts['rows']:,} rows{blank}", file=sys.stderr)
+
+
+@app.command(epilog=_examples("streamreg show fare.model --html fare.html"))
+def show(
+    model_file: o.ModelFile,
+    json: o.Json = False,
+    html: o.Html = None,
+    all: o.All = False,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Print a saved model's summary, or write it as a page."""
+    from streamreg import outputs, store
+
+    is_page = os.path.splitext(html or "")[1].lower() in (".html", ".htm")
+    outputs.check({"--html": html}, None, overwrite or is_page, (model_file,))
+    run = streamreg.load(model_file)
+    if html is not None:
+        with store.atomic(html) as file:
+            file.write(run.html().encode(errors="replace"))
+    if html is None or json:
+        _print(run, json, every_term=all)
+
+
+@app.command(epilog=_examples("streamreg merge monday.model tuesday.model --out week.model"))
+def merge(models: o.ModelFiles, out: o.MergeOut, overwrite: o.Overwrite = False, json: o.Json = False) -> None:
+    """Join models that were solved apart into exactly the fit of all their rows."""
+    _print(streamreg.merge(models, out=out, overwrite=overwrite), json)

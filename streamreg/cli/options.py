@@ -1,0 +1,82 @@
+"""The flags. Each becomes the Python keyword of the same name."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def _group(panel: str) -> Any:
+    def option(text: str, metavar: str | None = None, *flags: str) -> Any:
+        return Option(*flags, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+    return option
+
+
+_column, _model, _output, _feed, _read = map(_group, ("Columns", "Model", "Output", "Monitoring and feeds", "Reading"))
+Text, Texts = str | None, list[str] | None
+
+Sources = Annotated[
+    list[str],
+    Argument(
+        metavar="SOURCE...",
+        help="Files, folders, globs or URLs; - for standard input; or kafka://HOST:PORT/TOPIC.",
+    ),
+]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file written by --out.")]
+ModelFiles = Annotated[list[str], Argument(metavar="MODEL...", help="Files written by --out.")]
+
+Target = Annotated[Text, _column("The column to predict.", "COLUMN", "--target", "-y")]
+Features = Annotated[Texts, _column("A feature; repeat it. Default: all that can serve.", "COLUMN", "--feature", "-x")]
+Categorical = Annotated[Texts, _column("Treat a column as levels; repeat it.", "COLUMN", "--categorical", "-c")]
+Drop = Annotated[Texts, _column("Leave a column out; repeat it.", "COLUMN")]
+Formula = Annotated[Text, _column("Such as 'y ~ log(x) + a:b + C(hour) + bs(z, df=6)'.", "TEXT")]
+Weight = Annotated[Text, _column("The column of sample weights.", "COLUMN")]
+Missing = Annotated[Text, _column("indicate (default) gives missing values a term; drop skips their rows.", "HOW")]
+Positive = Annotated[Text, _column("The positive class. Default: the later in sort order.", "LABEL")]
+
+FitModel = Annotated[Text, _model("lms, ridge, logistic or huber. Default: logistic for labels, else lms.", "NAME")]
+SolveModel = Annotated[Text, _model("linear, logistic or huber. Default: logistic for labels, else linear.", "NAME")]
+Rate = Annotated[Text, _model("auto (default), or a number for the textbook step.", "RATE")]
+L1 = Annotated[Text, _model("The L1 penalty. solve also takes cv.", "N")]
+L2 = Annotated[Text, _model("The L2 penalty (0.0001 for ridge). solve also takes cv.", "N")]
+BatchSize = Annotated[int | None, _model("Rows between changes of the weights. Default: 1.", "ROWS")]
+Epochs = Annotated[int | None, _model("Passes over the data, at most. Default: 1.", "N")]
+Tol = Annotated[float | None, _model("Stop when an epoch changes the loss by less.", "N")]
+HalfLife = Annotated[float | None, _model("Let the reference forget old rows.", "ROWS")]
+NoIntercept = Annotated[bool, _model("Fit no intercept.", None, "--no-intercept")]
+NoStandardize = Annotated[bool, _model("Penalise, and step on, the raw values.", None, "--no-standardize")]
+NoReference = Annotated[bool, _model("Run the learner alone.", None, "--no-reference")]
+BestSubset = Annotated[int | None, _model("The best fit with at most this many terms.", "K")]
+RobustErrors = Annotated[bool, _model("HC1 standard errors, for unequal noise.", None, "--robust-errors")]
+Weights = Annotated[Text, _model("online or reference. Default: reference, except after a feed.", "WHICH")]
+Interval = Annotated[float | None, _model("Add prediction intervals at this level, such as 0.95.", "LEVEL")]
+
+Out = Annotated[Text, _output("Write the model here.", "MODEL", "--out", "-o")]
+MergeOut = Annotated[str, _output("Write the model here.", "MODEL", "--out", "-o")]
+PredictOut = Annotated[str, _output("A .csv or .parquet file. Default: standard output.", "FILE", "--out", "-o")]
+Overwrite = Annotated[bool, _output("Replace output files that exist.", None, "--overwrite")]
+Resume = Annotated[bool, _output("Go on from the checkpoint in --out, if there is one.", None, "--resume")]
+CheckpointEvery = Annotated[float | None, _output("Between checkpoints. Default: 30.", "SECONDS")]
+Predictions = Annotated[Text, _output("Write each row's prediction: .csv, .parquet or -.", "FILE")]
+Keep = Annotated[Texts, _output("Copy a column to the output; repeat it.", "COLUMN")]
+Json = Annotated[bool, _output("Print one JSON object instead of the summary.", None, "--json")]
+Html = Annotated[Text, _output("Write the report as one HTML page.", "FILE")]
+All = Annotated[bool, _output("List every term.", None, "--all")]
+
+Window = Annotated[Text, _feed("Of the rolling loss: rows (default 1000), or a duration such as 15min.", "SIZE")]
+Time = Annotated[Text, _feed("The time column for such a window. Default: the one date column.", "COLUMN")]
+Log = Annotated[Text, _feed("Write each report as a line of JSON.", "FILE")]
+Serve = Annotated[Text, _feed("Serve the page, /metrics and /health, on 127.0.0.1 or HOST:PORT.", "PORT")]
+Follow = Annotated[bool, _feed("Keep reading as the file grows, or the folder gains files.", None, "--follow")]
+Id = Annotated[Text, _feed("Predict rows without a target, and learn them when it comes.", "COLUMN")]
+Hold = Annotated[int | None, _feed("Rows that may wait for their targets. Default: 100000.", "ROWS")]
+KafkaConfig = Annotated[Text, _feed("A properties file of Kafka client settings.", "FILE")]
+
+ChunkRows = Annotated[int | None, _read("Rows read at a time. It does not change the answer.", "ROWS")]
+Scheduler = Annotated[Text, _read("The Dask cluster to read on.", "ADDRESS")]
+OnError = Annotated[Text, _read("stop or skip, at a bad row. Default: stop, but skip on a feed.", "WHAT")]
+Na = Annotated[Texts, _read("Another spelling of missing; repeat it.", "TEXT")]
+Format = Annotated[Text, _read("csv, parquet or jsonl. Default: found.", "NAME")]
+Delimiter = Annotated[Text, _read("Default: found.", "CHAR")]
+Decimal = Annotated[Text, _read(". or , Default: found for each column.", "CHAR")]
+Encoding = Annotated[Text, _read("Default: found among UTF-8, UTF-16 and Windows-1252.", "NAME")]

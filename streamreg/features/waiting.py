@@ -1,0 +1,125 @@
+"""Late labels: rows that were predicted and wait, by id, for their targets."""
+
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from streamreg.core.block import Block
+from streamreg.core.state import Saved, require
+from streamreg.core.tally import Tally
+
+HELD = "waiting for its label"
+
+
+class Waiting(Saved):
+    """Each record counts as a row read. A held one is skipped, under a reason that follows its fate; the
+    record that brings its label is the row used.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.cells: OrderedDict[str, int] = OrderedDict()  # oldest first; ~i for row i of the block in hand
+        self.dense, self.slots = np.empty((0, 0)), np.empty((0, 0), np.int32)
+        self.extras = np.empty((2, 0))  # weight and prediction
+        self._free: list[int] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        used = list(self.cells.values())
+        arrays = {name: getattr(self, name)[:, used] for name in ("dense", "slots", "extras")}
+        return {"capacity": self.capacity, "cells": list(self.cells), **arrays}
+
+    def _restore(self) -> None:
+        self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(self.cells)), []
+        require(self.slots.dtype == np.int32 and self.dense.shape[1] == len(self.cells))
+
+    def join(self, block: Block, ids: list[str], bare: np.ndarray, tally: Tally) -> tuple[Block, np.ndarray]:
+        """Give each label its held row's features, and hold the rows without one.
+
+        Returns the block to run, and which rows of the given one are in it.
+        """
+        self._widen(block)
+        cells, capacity, pairs, orphans, freed = self.cells, self.capacity, [], [], []
+        before, expired, replaced, anonymous = len(cells), 0, 0, 0
+        for i, (key, labelled) in enumerate(zip(ids, np.isfinite(block.target).tolist(), strict=True)):
+            cell = cells.pop(key, None)
+            if cell is not None:
+                freed.append(cell)
+            if labelled:
+                if cell is not None:
+                    pairs.append((i, cell))
+                elif bare[i]:
+                    orphans.append(i)
+            elif not key:
+                anonymous += 1
+            else:
+                cells[key], replaced = ~i, replaced + (cell is not None)
+                if len(cells) > capacity:
+                    freed.append(cells.popitem(last=False)[1])
+                    expired += 1
+        fates = {
+            HELD: len(cells) - before,
+            "joined to its label": len(pairs),
+            "expired without a label": expired,
+        }
+        fates |= {"replaced by a later row with its id": replaced, "missing target": anonymous}
+        for reason, count in (fates | {"label without a held row": len(orphans)}).items():
+            tally.skip(reason, count)
+
+        rows, sources = np.array(pairs, np.int64).reshape(-1, 2).T
+        stored, here = sources >= 0, sources < 0
+        dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
+        weights = np.ones(len(block)) if block.weights is None else block.weights.copy()
+        for values, store in (dense, self.dense), (slots, self.slots), (weights[None], self.extras[:1]):
+            values[:, rows[stored]], values[:, rows[here]] = (
+                store[:, sources[stored]],
+                values[:, ~sources[here]],
+            )
+        self._scored = rows, sources, self.extras[1, sources[stored]]
+        self._free += [cell for cell in freed if cell >= 0]
+        self._hold(dense, slots, weights)
+        kept = np.ones(len(block), bool)
+        kept[orphans] = False
+        self._kept = kept
+        block = Block(dense, slots, block.target, None if block.weights is None else weights, block.layout)
+        return block.take(kept) if orphans else block, kept
+
+    def _hold(self, dense: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
+        new = []
+        for key in reversed(self.cells):
+            if self.cells[key] >= 0:
+                break
+            new.append(key)
+        if (short := len(new) - len(self._free)) > 0:
+            size = self.extras.shape[1]
+            more = min(max(short, size), self.capacity - size)
+            self.dense, self.slots, self.extras = (
+                np.pad(a, [(0, 0), (0, more)]) for a in (self.dense, self.slots, self.extras)
+            )
+            self._free += range(size, size + more)
+        rows, cells = [~self.cells[key] for key in new], [self._free.pop() for _ in new]
+        self.cells.update(zip(new, cells, strict=True))
+        self.dense[:, cells], self.slots[:, cells], self.extras[0, cells] = (
+            dense[:, rows],
+            slots[:, rows],
+            weights[rows],
+        )
+        self._held = rows, cells
+
+    def _widen(self, block: Block) -> None:
+        if (block.width, len(block.slots)) != (len(self.dense), len(self.slots)):
+            held = Block(list(self.dense), self.slots, self.extras[1]).widened(block.width, block.layout)
+            self.dense, self.slots = np.array(held.dense).reshape(block.width, len(held)), held.slots
+
+    def settle(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Store the new predictions. Returns what each row is scored on, and which rows were asked about."""
+        full, asked = np.full(len(self._kept), np.nan), np.ones(len(self._kept), bool)
+        full[self._kept] = predictions
+        (rows, sources, earlier), (held, cells) = self._scored, self._held
+        self.extras[1, cells] = full[held]
+        full[rows[sources >= 0]], full[rows[sources < 0]] = earlier, full[~sources[sources < 0]]
+        asked[rows] = False
+        return full[self._kept], asked[self._kept]
+
+    def negate(self) -> None:
+        self.extras[1] = 1 - self.extras[1]

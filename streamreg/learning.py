@@ -1,0 +1,190 @@
+"""What happens to one parsed batch in `fit`: encode, predict and learn, score, accumulate."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg import outputs
+from streamreg.core import limits
+from streamreg.core.block import Block
+from streamreg.exact.moments import TooManyTerms
+from streamreg.exact.reference import Reference
+from streamreg.features.parse import Parsed
+from streamreg.features.waiting import Waiting
+from streamreg.monitor.drift import Drift
+from streamreg.monitor.metrics import Metrics
+from streamreg.monitor.trail import LEVELS, Trail, next_mark
+from streamreg.online import learners
+from streamreg.run import Run
+from streamreg.sources import spelling
+
+_LEARNERS = {
+    "lms": learners.LMS,
+    "ridge": learners.RidgeSGD,
+    "logistic": learners.LogisticSGD,
+    "huber": learners.HuberSGD,
+}
+_WORTH_A_THREAD = 1 << 15  # cells
+
+
+def equip(run: Run) -> None:
+    """Give a run that has learned nothing its learner, its monitors and its reference."""
+    settings, classes, intercept = run.settings, run.is_classifier, run.encoder.schema.intercept
+    model = "logistic" if classes else settings.model or "lms"
+    learner = _LEARNERS[model](
+        settings.lr, settings.l1, settings.l2, settings.batch_size, settings.standardize, intercept
+    )
+    learner.weights_, learner._view, run.online = learner.new_weights(), run.encoder, learner
+    run.metrics, run.drift, run.trail = (
+        Metrics(classes, settings.window, settings.seconds),
+        Drift(classes),
+        Trail(),
+    )
+    run.waiting = run.waiting or (Waiting(settings.hold) if settings.id else None)
+    if settings.reference:
+        loss = model if model in ("logistic", "huber") else "linear"
+        run.exact = Reference(loss, settings.l1, settings.l2, intercept, settings.standardize, settings.half_life)
+
+
+class Learning:
+    """`on_report` is called at fixed row counts and with each alert."""
+
+    def __init__(self, run: Run, on_report: Callable[[list[dict[str, Any]]], None]) -> None:
+        self.run, self.on_report = run, on_report
+        # The reference needs rows in order but not the learner's results, so it runs beside it.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="streamreg-reference")
+        self._jobs: deque[Future[None]] = deque()
+        self._recent: deque[Block] = deque()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def drain(self, leave: int = 0) -> None:
+        """Wait until the reference has all the rows that the learner has."""
+        while len(self._jobs) > leave:
+            try:
+                self._jobs.popleft().result()
+            except TooManyTerms:
+                self._drop_reference()
+
+    def _drop_reference(self) -> None:
+        self._jobs.clear()
+        self.run.exact = None
+        self.run.notes["reference"] = (
+            f"There is no reference: it takes at most {limits.TERMS:,} terms, and {self.run.encoder.widest()}"
+        )
+
+    def _accumulate(self, block: Block) -> None:
+        large = len(block) * (block.width + 8) >= _WORTH_A_THREAD
+        self.drain(int(large))
+        if self.run.exact is not None and large:
+            self._jobs.append(self._thread.submit(self.run.exact.add, block))
+        elif self.run.exact is not None:
+            try:
+                self.run.exact.add(block)
+            except TooManyTerms:
+                self._drop_reference()
+
+    def align(self, positive: int | None) -> None:
+        """Follow a schema that has just met the target's first value, or its second class."""
+        run, labels = self.run, self.run.encoder.schema.labels
+        assert run.online is not None and run.metrics is not None
+        if run.is_classifier != run.metrics.classes:
+            equip(run)
+            if run.waiting is not None:
+                run.waiting.extras[1] = 0.5
+        elif labels is not None and labels.positive != positive and run.metrics.rows:
+            self.drain()
+            for part in filter(None, (run.online.weights_, run.metrics, run.exact, run.waiting)):
+                part.negate()
+            run.trail.weights = [weights.negated() for weights in run.trail.weights]
+
+    def learn(self, parsed: Parsed, wanted: bool) -> dict[str, pa.Array] | None:
+        """Learn a batch of the first epoch. Returns its predictions, if they are `wanted`."""
+        run = self.run
+        assert run.online is not None
+        block, times, ids = run.encoder.encode(parsed), parsed.times, parsed.ids
+        run.tally.merge(parsed.tally)
+        run.solution, run.ended, run.online._ended = None, False, False
+        if run.settings.seconds:
+            times = np.full(len(block), time.time()) if times is None else np.ascontiguousarray(times)
+        if run.waiting is None:
+            predictions = self._step(block, times)
+        else:
+            assert ids is not None and parsed.bare is not None
+            block, kept = run.waiting.join(block, ids, parsed.bare, run.tally)
+            predictions = run.online.weights_.learn(block)
+            scored, asked = run.waiting.settle(predictions)
+            labelled = np.isfinite(block.target)
+            times = None if times is None else times[kept][labelled]
+            self._step(block if labelled.all() else block.take(labelled), times, scored[labelled])
+            predictions = predictions[asked]
+            ids = np.array(ids, object)[kept][asked].tolist() if wanted else None
+        return self.columns(predictions, ids) if wanted else None
+
+    def columns(self, predictions: np.ndarray, ids: list[str] | None) -> dict[str, pa.Array]:
+        name = self.run.encoder.schema.id
+        return ({name: spelling.texts(ids or [])} if name else {}) | {"prediction": outputs.floats(predictions)}
+
+    def _step(self, block: Block, times: np.ndarray | None, scored: np.ndarray | None = None) -> np.ndarray:
+        """Learn and score, pausing at each mark. With late labels, the rows are learned and `scored` already."""
+        run = self.run
+        assert run.online is not None and run.metrics is not None and run.drift is not None
+        weights, metrics = run.online.weights_, run.metrics
+        run.encoder.count(block)
+        self._accumulate(block)
+        predictions, start = np.empty(len(block)) if scored is None else scored, 0
+        while start < len(block):
+            first, mark = metrics.rows, next_mark(metrics.rows)
+            rows = slice(start, min(start + mark - first, len(block)))
+            part = block.take(rows)
+            if scored is None:
+                predictions[rows] = weights.learn(part)
+            metrics.add(part.target, predictions[rows], part.weights, None if times is None else times[rows])
+            alerts = [
+                self._alert(first + row, part.take(slice(0, row)))
+                for row in run.drift.add(part.target, predictions[rows])
+            ]
+            self._remember(part)
+            if metrics.rows == mark:
+                run.trail.note(mark, weights.linear(levels=LEVELS))
+            if alerts or metrics.rows == mark:
+                self.on_report(alerts)
+            start = rows.stop
+        return predictions
+
+    def _remember(self, block: Block) -> None:
+        """Keep about the last 256 rows, whose means an alert compares with the long-run ones."""
+        if len(block) >= 256:
+            self._recent.clear()
+        self._recent.append(block)
+        if len(self._recent) > 256 or (len(self._recent) > 1 and len(self._recent[0]) * (len(self._recent) - 1) > 4096):
+            self._recent.popleft()
+
+    def _alert(self, row: int, before: Block) -> dict[str, Any]:
+        run = self.run
+        assert run.online is not None
+        blocks = [block for block in (*self._recent, before) if block.width == before.width]
+        values = np.hstack(
+            [np.reshape([column[-256:] for column in b.dense], (b.width, min(len(b), 256))) for b in blocks]
+        )
+        recent = np.ma.masked_invalid(values[:, -256:]).mean(axis=1).filled(np.nan)
+        weights = run.online.weights_
+        terms = run.encoder.terms(below=LEVELS)
+        return run.trail.alert(row, weights.linear(levels=LEVELS), terms, weights.scales(), recent)
+
+    def relearn(self, parsed: Parsed) -> None:
+        """Learn a batch of a later epoch. Its rows have been seen, so they are not counted or scored again."""
+        run = self.run
+        assert run.online is not None
+        block = run.encoder.encode(parsed, grow=False)
+        block = block if run.waiting is None else block.take(np.isfinite(block.target))
+        metrics = Metrics(run.is_classifier, 1, 0.0)
+        metrics.add(block.target, run.online.weights_.learn(block), block.weights, None)
+        run.epoch_sums = np.add(run.epoch_sums, metrics.totals()).tolist()
+        run.ended = run.online._ended = False

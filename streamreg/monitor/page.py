@@ -1,0 +1,119 @@
+"""The page: one self-contained HTML file with SVG plots and no script."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamreg.monitor import plots, words
+
+_PLOTTED, _TRACED, _LISTED = 16, 6, 500
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+@dataclass
+class View:
+    """What the page shows. It shares nothing with a run, so a server's thread can render it."""
+
+    summary: dict[str, Any]
+    history: dict[str, np.ndarray]
+    units: dict[str, float]  # each numeric term's standard deviation
+    critical: float  # standard errors in half a 95% interval
+    trail_rows: list[int]
+    trail: dict[str, list[float]]
+    path: dict[str, Any] | None
+
+
+@functools.cache
+def _template() -> Any:
+    import jinja2
+
+    loader = jinja2.PackageLoader("streamreg.monitor", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["number"] = words.number
+    return environment.get_template("page.html")
+
+
+def _terms(view: View) -> list[dict[str, Any]]:
+    online, reference = view.summary.get("online") or {}, view.summary["reference"] or {}
+    rows = []
+    for name in {**online.get("coef", {}), **reference.get("coef", {})}:
+        found = (
+            online.get("coef", {}).get(name),
+            reference.get("coef", {}).get(name),
+            reference.get("stderr", {}).get(name),
+        )
+        learned, exact, error = (math.nan if value is None else value for value in found)
+        half = view.critical * error
+        row = {
+            "name": name,
+            "online": learned,
+            "reference": exact,
+            "stderr": error,
+            "unit": view.units.get(name, 1.0),
+        }
+        rows.append(row | {"lower": exact - half, "upper": exact + half})
+    return rows
+
+
+def _charts(view: View) -> list[plots.Lines]:
+    summary, charts = view.summary, []
+    marks = [(alert["row"], words.alert_line(alert)) for alert in summary.get("alerts", [])[-100:]]
+    if len(rows := view.history.get("row", ())) > 1:
+        series = {"online": view.history["rolling"], "running mean": view.history["rolling_mean_baseline"]}
+        series |= (
+            {"last target": view.history["rolling_last_baseline"]} if "rolling_last_baseline" in view.history else {}
+        )
+        if summary["reference"]:
+            series["reference, in-sample"] = np.full(len(rows), summary["reference"]["loss"], float)
+        title = f"Rolling {words.METRICS[summary['online']['metric']]}"
+        charts.append(plots.lines(title, "rows", rows, series, marks, "drift alert", log_y=True, skip=len(rows) // 50))
+    if len(view.trail_rows) > 1 and view.trail:
+        scaled = {name: np.multiply(values, view.units.get(name, 1.0)) for name, values in view.trail.items()}
+        largest = sorted(scaled, key=lambda name: (name not in view.units, -np.abs(scaled[name]).mean()))[:_TRACED]
+        traced = {name: scaled[name] for name in largest}
+        charts.append(
+            plots.lines(
+                "Weights over time, per standard deviation",
+                "rows",
+                view.trail_rows,
+                traced,
+                marks,
+                "drift alert",
+            )
+        )
+    if path := view.path:
+        name, values = path["penalty"], path["values"]
+        chosen = [(summary["reference"][name], f"{name} = {summary['reference'][name]:.4g}")]
+        coefficients = dict(list(path["standardised_coef"].items())[:8])
+        for title, series in (
+            ("Penalty path", coefficients),
+            ("Cross-validated MSE", {"held-out folds": path["cv_mse"]}),
+        ):
+            charts.append(plots.lines(title, name, values, series, chosen, "chosen", log_x=True))
+    return charts
+
+
+def render(view: View | None, refresh: bool = False, whole: bool = True) -> str:
+    """`whole` gives a document, and otherwise a fragment for a notebook. Without a view, it says to wait."""
+    shared = {"refresh": refresh, "whole": whole, "policy": POLICY, "plots": plots, "words": words}
+    if view is None:
+        return _template().render(summary=None, **shared)
+    summary, terms = view.summary, _terms(view)
+
+    def size(row: dict[str, Any]) -> float:
+        return abs(np.nan_to_num(row["reference" if summary["reference"] else "online"]) * row["unit"])
+
+    largest = sorted(terms, key=size, reverse=True)[:_PLOTTED]
+    return _template().render(
+        summary=summary,
+        online=summary.get("online"),
+        reference=summary["reference"],
+        charts=_charts(view),
+        intervals=plots.intervals(largest),
+        terms=terms[:_LISTED],
+        term_count=len(terms),
+        **shared,
+    )

@@ -1,0 +1,166 @@
+"""Progress and summaries on a terminal; plain lines anywhere else."""
+
+import math
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console, Group
+from rich.table import Table
+from rich.text import Text
+
+from streamreg.monitor import words
+from streamreg.monitor.words import number
+
+_BARS = "▁▂▃▄▅▆▇█"
+_SHOWN_TERMS = 12
+
+
+def console(stderr: bool) -> Console:
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = 200  # a log is not rewrapped
+    return made
+
+
+def say(to: Console, line: str, style: str | None = None) -> None:
+    to.print(words.printable(line), style=style, soft_wrap=True)
+
+
+def sparkline(values: Sequence[float], width: int) -> str:
+    logs = [math.log(value) for value in values if 0 < value < math.inf]
+    logs = (
+        [max(logs[k * len(logs) // width : (k + 1) * len(logs) // width]) for k in range(width)]
+        if len(logs) > width
+        else logs
+    )
+    low, high = min(logs, default=0), max(logs, default=0)
+    return "".join(_BARS[int((value - low) / ((high - low) or 1) * 7.999)] for value in logs)
+
+
+class Progress:
+    """Draws a run's status on standard error."""
+
+    def __init__(self) -> None:
+        self.console, self.live = console(True), None
+        self.interval = 0.2 if self.console.is_terminal else 5.0
+        self.due = time.monotonic() + min(self.interval, 2.0)
+        self.shown_rows = -1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.live is not None:
+            self.live.stop()
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.due
+
+    def alert(self, alert: dict[str, Any]) -> None:
+        say(self.console, words.alert_line(alert), "yellow")
+
+    def show(self, status: dict[str, Any], curve: Sequence[float] = ()) -> None:
+        self.due, share = time.monotonic() + self.interval, status["progress"]
+        facts = [f"{status['rows']['used']:,} rows", f"{status['rows_per_second']:,.0f} rows/s"]
+        facts += [f"pass {status['epoch']}"] * (status["epoch"] > 1)
+        if share:
+            facts.append(f"{share:.0%}, {timedelta(seconds=round(status['seconds_left']))} left")
+        facts += [f"lag {status['lag']:,}"] if status.get("lag") else []
+        facts += [f"{skipped:,} skipped"] if (skipped := sum(status["rows"]["skipped"].values())) else []
+        losses = []
+        if "rolling" in status:
+            losses = [f"rolling {words.METRICS[status['metric']]} {number(status['rolling'], 4)}"]
+            losses.append(f"running mean {number(status['baselines']['mean']['rolling'], 4)}")
+            losses += (
+                [f"reference {number(status['reference_loss'], 4)}"] if status["reference_loss"] is not None else []
+            )
+        if self.console.is_terminal:
+            self._draw(facts, losses, share, curve)
+        elif status["rows"]["read"] != self.shown_rows or status["epoch"] > 1:
+            say(self.console, ", ".join(facts + losses[:1]))
+        self.shown_rows = status["rows"]["read"]
+
+    def _draw(self, facts: list[str], losses: list[str], share: float | None, curve: Sequence[float]) -> None:
+        from rich.live import Live
+        from rich.panel import Panel
+        from rich.progress_bar import ProgressBar
+
+        parts: list[Any] = [Text("  ·  ".join(facts))]
+        parts += [ProgressBar(1.0, share), Text()] if share else []
+        if losses:
+            parts += [Text("  ·  ".join(losses)), Text(sparkline(curve, self.console.width - 4), "cyan")]
+        if self.live is None:
+            self.live = Live(console=self.console, transient=True, auto_refresh=False, redirect_stdout=False)
+            self.live.start()
+        self.live.update(Panel(Group(*parts), title="streamreg", title_align="left"), refresh=True)
+
+
+def _table(header: list[str], rows: list[list[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for k, title in enumerate(header):
+        table.add_column(title, justify="right" if k else "left", overflow="fold", no_wrap=bool(k))
+    for row in rows:
+        table.add_row(*(Text(words.printable(cell)) for cell in row))
+    return table
+
+
+def _coefficients(summary: dict[str, Any], inference: Any) -> tuple[list[str], list[list[str]]]:
+    online, reference = summary.get("online"), summary["reference"]
+    if not online:
+        names, columns = inference()
+        if all(map(math.isnan, columns["stderr"])):
+            return ["term", "coef"], [[name, number(value)] for name, value in zip(names, columns["coef"], strict=True)]
+        header = [
+            "term",
+            "coef",
+            "std error",
+            "t" if reference["model"] == "linear" else "z",
+            "p",
+            "2.5%",
+            "97.5%",
+        ]
+        digits = dict(zip(columns, (7, 4, 3, 2, 4, 4), strict=True))
+        return header, [[name, *(number(columns[c][k], digits[c]) for c in columns)] for k, name in enumerate(names)]
+    rows = [
+        ["(intercept)", number(online["intercept"])],
+        *([name, number(v)] for name, v in online["coef"].items()),
+    ]
+    if not reference:
+        return ["term", "online"], rows
+    rows[0] += [number(reference["intercept"]), number(reference["intercept_stderr"], 3)]
+    for row in rows[1:]:
+        known = row[0] in reference["coef"]
+        row += (
+            [number(reference["coef"][row[0]]), number(reference["stderr"][row[0]], 3)] if known else ["(baseline)", ""]
+        )
+    return ["term", "online", "reference", "std error"], rows
+
+
+def print_summary(to: Console, summary: dict[str, Any], inference: Any, every_term: bool = False) -> None:
+    online, reference = summary.get("online"), summary["reference"]
+    title = f"{(online or reference)['model']} model of {summary['target']}"
+    title += f" = {summary['classes']['positive']}" if summary.get("classes", {}).get("positive") else ""
+    say(to, f"{title}: {words.rows_line(summary['rows'])}", "bold")
+    to.print()
+    if online:
+        to.print(_table(*words.scores(summary)))
+        to.print()
+    header, rows = _coefficients(summary, inference)
+    most = len(rows) if every_term else _SHOWN_TERMS * (1 if online else 2)
+    to.print(_table(header, rows[:most]))
+    if len(rows) > most:
+        say(to, f"... and {len(rows) - most:,} more terms: see --json, or streamreg show --all", "dim")
+    lines = []
+    if not online:
+        figures = [f"{label} {value}" for label, value in words.statistics(reference).items()]
+        errors = ", HC1 errors" * (reference["errors"] == "HC1")
+        lines.append(f"In-sample ({words.reference_title(reference)}{errors}): {', '.join(figures)}")
+    elif epochs := online["epoch_losses"]:
+        lines.append(f"{len(epochs) + 1} epochs; the last had loss {number(epochs[-1])}, on rows already seen")
+    if alerts := summary.get("alerts"):
+        lines.append(f"{summary['alert_count']:,} alert(s); the last: {words.alert_line(alerts[-1])}")
+    for line in [""] * bool(lines := lines + words.remarks(summary)) + lines:
+        say(to, line)

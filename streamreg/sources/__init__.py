@@ -1,0 +1,1 @@
+"""Where rows come from. A source plans pieces; a worker reads each piece into an Arrow batch."""

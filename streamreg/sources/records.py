@@ -1,0 +1,111 @@
+"""Records, whose keys may come and go: JSON Lines and Python dicts."""
+
+import itertools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.core import limits
+from streamreg.sources import spelling
+from streamreg.sources.base import Batch, Piece, Place, Request, folded, match, whole
+from streamreg.sources.stretch import Stretch
+
+
+def column_of(values: Any) -> tuple[pa.Array, bool]:
+    """Python values in Arrow, and whether they had to become text because their types differ."""
+    try:
+        return whole(pa.array(values, from_pandas=True)), False
+    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
+        spelt = (int(v) if isinstance(v, bool) else "" if v is None else v for v in values)
+        return spelling.texts(map(str, spelt)), True
+
+
+def from_records(records: Sequence[Any], request: Request, name: str, where: Callable[[int], str]) -> Batch:
+    """A record that is not a mapping is a fault; a `ValueError` in its place says why."""
+    rows, faults = list(records), {}
+    for i, record in enumerate(rows):
+        if type(record) is not dict and not isinstance(record, Mapping):
+            problem = record if isinstance(record, ValueError) else f"it is a {type(record).__name__}"
+            faults[i], rows[i] = (
+                ("not a record", f"this is not a record of named values ({problem}); mend it"),
+                {},
+            )
+    spellings: dict[str, list[Any]] = {}
+    exact = set(request.columns)
+    for key in itertools.islice(dict.fromkeys(itertools.chain.from_iterable(rows)), limits.COLUMNS):
+        spellings.setdefault(key if key in exact else folded(key), []).append(key)
+    loose = {folded(column): column for column in request.columns}
+    for key in [key for key in spellings if key not in exact and loose.get(key) in spellings]:
+        spellings[loose[key]] += spellings.pop(key)  # one key, spelt in two ways
+    groups = list(spellings.values())
+    columns = {}
+    for column, index in match([keys[0] for keys in groups], request, name, records=True).items():
+        key, *others = groups[index]
+        values = [row.get(key) for row in rows]
+        for other in others:
+            values = [row.get(other) if value is None else value for row, value in zip(rows, values, strict=True)]
+        columns[column] = column_of(values)[0]
+    return Batch(name, columns, len(rows), where, frozenset(columns), True, faults=faults)
+
+
+@dataclass(kw_only=True)
+class RecordsPiece(Piece):
+    records: Sequence[Any]
+    first: int
+
+    def read(self, request: Request) -> Batch:
+        return from_records(self.records, request, "the records", Place("the records", "number", self.first))
+
+
+@dataclass(kw_only=True)
+class JsonPiece(Stretch):
+    places: Sequence[str] | None = None  # where lines are not how records are found
+
+    def read(self, request: Request) -> Batch:
+        data, asked = bytes(self.utf8()), self.without_partition(request)
+        batch = self._read_clean(data, asked)
+        if batch is None:
+            records = [_load(line) for line in data.split(b"\n") if line.strip()]
+            batch = from_records(records, asked, self.name, self.where)
+        return self.with_partition(batch, request)
+
+    def _read_clean(self, data: bytes, request: Request) -> Batch | None:
+        import pyarrow.json
+
+        # pyarrow reads objects, not lines. It must agree with a reader of lines, and never see anything else.
+        lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        if not data.startswith(b"{") or data.count(b"\n{") != lines - 1:
+            return None
+        try:
+            table = pyarrow.json.read_json(
+                pa.py_buffer(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(explicit_schema=pa.schema(dict.fromkeys(request.numeric, pa.float64()))),
+            )
+            table.validate(full=True)
+            names = [name for name in table.column_names if table[name].null_count < lines]
+        except (pa.ArrowException, UnicodeError):
+            return None
+        if table.num_rows != lines or len(set(map(folded, names))) < len(names) or len(names) > limits.COLUMNS:
+            return None
+        places = match(names, request, self.name, records=True)
+        columns = {column: whole(table[names[i]]) for column, i in places.items()}
+        if any(pa.types.is_timestamp(c.type) for name, c in columns.items() if name in request.columns):
+            return None  # pyarrow has guessed that some text is a time, and lost its spelling
+        return Batch(self.name, columns, lines, self.where, frozenset(columns), True)
+
+    def where(self, row: int) -> str:
+        if self.places is not None:
+            return self.places[row]
+        filled = (number for number, line in enumerate(bytes(self.utf8()).split(b"\n")) if line.strip())
+        return f"{self.name}, line {self.line + next(itertools.islice(filled, row, None))}"
+
+
+def _load(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        return ValueError(f"bad JSON: {getattr(error, 'msg', 'unreadable')}")
