@@ -30,7 +30,7 @@ def pairs(given: Any, target: str, keywords: dict[str, Any]) -> Generator[tuple[
             labels = _as_labelled(batch, schema)
             parsed = Parser(schema, starting.skips(source, reading)).parse(batch)
             block = parsed.block
-            columns = [np.where(np.isfinite(column), column, None) for column in block.dense]  # type: ignore[call-overload]
+            columns = [np.where(np.isfinite(column), column, np.array(None)) for column in block.dense]
             columns += [np.array([name or None for name in c.names], object)[c.codes] for c in parsed.levels.values()]
             names = [*parsed.names, *parsed.levels]
             y = block.target if labels is None else labels[slice(None) if parsed.rows is None else parsed.rows]

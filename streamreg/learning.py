@@ -20,6 +20,7 @@ from streamreg.monitor.drift import Drift
 from streamreg.monitor.metrics import Metrics
 from streamreg.monitor.trail import LEVELS, Trail, next_mark
 from streamreg.online import learners
+from streamreg.online.weights import Weights
 from streamreg.run import Run
 from streamreg.sources import spelling
 
@@ -59,7 +60,6 @@ class Learning:
         # The reference needs rows in order but not the learner's results, so it runs beside it.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="streamreg-reference")
         self._jobs: deque[Future[None]] = deque()
-        self._recent: deque[Block] = deque()
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -100,7 +100,8 @@ class Learning:
                 run.waiting.extras[1] = 0.5
         elif labels is not None and labels.positive != positive and run.metrics.rows:
             self.drain()
-            for part in filter(None, (run.online.weights_, run.metrics, run.exact, run.waiting)):
+            parts: list[Any] = [run.online.weights_, run.metrics, run.exact, run.waiting]
+            for part in filter(None, parts):
                 part.negate()
             run.trail.weights = [weights.negated() for weights in run.trail.weights]
 
@@ -118,11 +119,11 @@ class Learning:
         else:
             assert ids is not None and parsed.bare is not None
             block, kept = run.waiting.join(block, ids, parsed.bare, run.tally)
-            predictions = run.online.weights_.learn(block)
+            predictions = run.online.weights_.learn(block, watched := np.empty(len(block)))
             scored, asked = run.waiting.settle(predictions)
             labelled = np.isfinite(block.target)
             times = None if times is None else times[kept][labelled]
-            self._step(block if labelled.all() else block.take(labelled), times, scored[labelled])
+            self._step(block if labelled.all() else block.take(labelled), times, (scored[labelled], watched[labelled]))
             predictions = predictions[asked]
             ids = np.array(ids, object)[kept][asked].tolist() if wanted else None
         return self.columns(predictions, ids) if wanted else None
@@ -131,26 +132,25 @@ class Learning:
         name = self.run.encoder.schema.id
         return ({name: spelling.texts(ids or [])} if name else {}) | {"prediction": outputs.floats(predictions)}
 
-    def _step(self, block: Block, times: np.ndarray | None, scored: np.ndarray | None = None) -> np.ndarray:
+    def _step(
+        self, block: Block, times: np.ndarray | None, scored: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> np.ndarray:
         """Learn and score, pausing at each mark. With late labels, the rows are learned and `scored` already."""
         run = self.run
         assert run.online is not None and run.metrics is not None and run.drift is not None
         weights, metrics = run.online.weights_, run.metrics
         run.encoder.count(block)
         self._accumulate(block)
-        predictions, start = np.empty(len(block)) if scored is None else scored, 0
+        (predictions, watched), start = scored or np.empty((2, len(block))), 0
         while start < len(block):
             first, mark = metrics.rows, next_mark(metrics.rows)
             rows = slice(start, min(start + mark - first, len(block)))
             part = block.take(rows)
+            before = None
             if scored is None:
-                predictions[rows] = weights.learn(part)
+                before, predictions[rows] = weights.snapshot(), weights.learn(part, watched[rows])
             metrics.add(part.target, predictions[rows], part.weights, None if times is None else times[rows])
-            alerts = [
-                self._alert(first + row, part.take(slice(0, row)))
-                for row in run.drift.add(part.target, predictions[rows])
-            ]
-            self._remember(part)
+            alerts = self._alerts(first, run.drift.add(part.target, watched[rows]), part, before)
             if metrics.rows == mark:
                 run.trail.note(mark, weights.linear(levels=LEVELS))
             if alerts or metrics.rows == mark:
@@ -158,25 +158,17 @@ class Learning:
             start = rows.stop
         return predictions
 
-    def _remember(self, block: Block) -> None:
-        """Keep about the last 256 rows, whose means an alert compares with the long-run ones."""
-        if len(block) >= 256:
-            self._recent.clear()
-        self._recent.append(block)
-        if len(self._recent) > 256 or (len(self._recent) > 1 and len(self._recent[0]) * (len(self._recent) - 1) > 4096):
-            self._recent.popleft()
-
-    def _alert(self, row: int, before: Block) -> dict[str, Any]:
-        run = self.run
-        assert run.online is not None
-        blocks = [block for block in (*self._recent, before) if block.width == before.width]
-        values = np.hstack(
-            [np.reshape([column[-256:] for column in b.dense], (b.width, min(len(b), 256))) for b in blocks]
-        )
-        recent = np.ma.masked_invalid(values[:, -256:]).mean(axis=1).filled(np.nan)
-        weights = run.online.weights_
-        terms = run.encoder.terms(below=LEVELS)
-        return run.trail.alert(row, weights.linear(levels=LEVELS), terms, weights.scales(), recent)
+    def _alerts(self, first: int, alarms: list[int], block: Block, before: dict | None) -> list[dict[str, Any]]:
+        """The learner has gone past each alarm, so a copy from `before` the block is run up to it again."""
+        assert self.run.online is not None
+        alerts, weights = [], self.run.online.weights_
+        for start, row in zip([0, *alarms], alarms, strict=False):
+            if before is not None:
+                weights = weights if start else Weights.restored(before)
+                weights.learn(block.take(slice(start, row)))
+            terms = self.run.encoder.terms(below=LEVELS)
+            alerts.append(self.run.trail.alert(first + row, weights.linear(levels=LEVELS), terms, weights.scales()))
+        return alerts
 
     def relearn(self, parsed: Parsed) -> None:
         """Learn a batch of a later epoch. Its rows have been seen, so they are not counted or scored again."""

@@ -202,7 +202,7 @@ class Loop:
             for piece in self.source.pieces(request, position):
                 if schema is not run.encoder.schema:
                     schema, request = run.encoder.schema, run.encoder.schema.request(True)
-                yield piece and (piece, (Parser(schema, skip), piece, request))
+                yield None if piece is None else (piece, (Parser(schema, skip), piece, request))
 
         with closing(self.scheduler.ordered(Parser.__call__, calls())) as results:
             for done in results:
@@ -227,7 +227,7 @@ class Loop:
         else:
             position.advance(piece.marks)
         if parsed and first:
-            self.learning.align(labels and labels.positive)
+            self.learning.align(None if labels is None else labels.positive)
             run.epoch_losses, run.later_position, run.epoch_sums = [], Position(), [0.0, 0.0]
             if columns := self.learning.learn(parsed, "predictions" in self.files):
                 self.files["predictions"].add(columns)

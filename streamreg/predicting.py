@@ -68,7 +68,7 @@ def _answers(predictor: _Predictor, source: Source, reading: Reading) -> Iterato
         request = replace(request, remote=scheduler.remote)
         if source.rewindable and source.may_hold_records():
             _check_keys(source, request)
-        calls = (piece and (None, (piece, request)) for piece in source.pieces(request, Position()))
+        calls = (None if piece is None else (None, (piece, request)) for piece in source.pieces(request, Position()))
         for _, answer in filter(None, scheduler.ordered(predictor, calls)):
             if answer is not None:
                 yield answer

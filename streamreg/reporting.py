@@ -108,7 +108,7 @@ class Reporter:
 
     def report(self, alerts: list[dict[str, Any]]) -> None:
         for alert in alerts if self.progress else ():
-            self.progress.alert(alert)
+            self.progress.alert(alert, self.run.live)
         self.reported_at = time.monotonic()
         if self.log or self.watched:
             report = self.status() | {"alerts": words.finite(alerts)}

@@ -137,9 +137,20 @@ class Settings(Saved):
                 raise StreamregError("a logistic model's target must be a plain column")
             logistic = False
         return Schema(
-            *(response, recipes, self.features is None and not self.formula, self.categorical, self.drop),
-            *(self.weight, self.id, self.time, bool(self.seconds), self.missing == "drop", intercept),
-            *(logistic, self.positive, self.na),
+            response=response,
+            recipes=recipes,
+            open=self.features is None and not self.formula,
+            categorical=self.categorical,
+            dropped=self.drop,
+            weight=self.weight,
+            id=self.id,
+            time=self.time,
+            wants_time=bool(self.seconds),
+            complete_rows=self.missing == "drop",
+            intercept=intercept,
+            logistic=logistic,
+            positive=self.positive,
+            na=self.na,
         )
 
     def difference(self, other: "Settings", ignored: tuple[str, ...] = ()) -> str | None:

@@ -103,9 +103,7 @@ def read(path: Any) -> Any:
                 raise StreamregError(f"{path} unpacks to more than the limit on a model's size; it is not a model")
             document = json.loads(archive.read("model.json"))
             if document["streamreg_format"] > FORMAT:
-                raise StreamregError(
-                    f"{path} has format {document['streamreg_format']}, from a later version of streamreg; upgrade to open it"
-                )
+                raise StreamregError(f"{path} has the format of a later version of streamreg; upgrade to open it")
             return unpack(document["run"], [_array(archive, f"arrays/{k}.npy") for k in range(len(sizes) - 1)])
     except StreamregError:
         raise

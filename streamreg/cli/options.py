@@ -13,7 +13,8 @@ def _group(panel: str) -> Any:
 
 
 _column, _model, _output, _feed, _read = map(_group, ("Columns", "Model", "Output", "Monitoring and feeds", "Reading"))
-Text, Texts = str | None, list[str] | None
+Text = str | None
+Texts = list[str] | None
 
 Sources = Annotated[
     list[str],

@@ -42,4 +42,4 @@ def inline(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a helper of kernels that runs too seldom to be worth inlining."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=False, no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -117,6 +117,12 @@ def _times_two_to(typing: Any, value: Any, rounded: Any) -> Any:
 
 
 @intrinsic
+def apart(typing: Any) -> Any:
+    """Keep the calling function out of its callers, whose hot loops would lose registers to it."""
+    return types.void(), lambda context, builder, signature, values: builder.function.attributes.add("noinline")
+
+
+@intrinsic
 def splat(typing: Any, value: Any) -> Any:
     return _vector(types.float64), lambda context, builder, signature, values: _splat(builder, values[0])
 
@@ -217,6 +223,18 @@ def load(typing: Any, pointer: Any, offset: Any) -> Any:
         return builder.load(_place(builder, values[0], values[1], _VECTOR), align=8)
 
     return _vector(_POINTER, types.int64), code
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any, offset: Any) -> Any:
+    """Ask for memory that will soon be read. The address need not be valid."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = [_place(builder, values[0], values[1], ir.IntType(8)), _I32(0), _I32(3), _I32(1)]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
+
+    return types.void(_POINTER, types.int64), code
 
 
 @intrinsic

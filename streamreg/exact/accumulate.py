@@ -67,9 +67,10 @@ def _cover(sums: np.ndarray, size: int, exponents: np.ndarray, term: int, expone
 
 
 @inline
-def _gather(a: Lanes, b: Lanes, high: Lanes, low: Lanes) -> tuple[Lanes, Lanes]:
-    summed = fma(a, b, high)
-    return summed, low + fma(a, b, high - summed)
+def _gather(column: Pointer, again: Pointer, r: int, other: Lanes, high: Lanes, low: Lanes) -> tuple[Lanes, Lanes]:
+    """`again` is `column`, but the compiler cannot tell. A second read is cheaper than copying a register."""
+    summed = fma(load(column, r), other, high)
+    return summed, low + fma(load(again, r), other, high - summed)
 
 
 @inline
@@ -83,10 +84,13 @@ def _two_by_one(cells: Pointer, low: int, tile: Pointer, units: Pointer, rows: i
     a, b, c = shift(tile, i * _PITCH), shift(tile, j * _PITCH), shift(tile, k * _PITCH)
     first = second = splat(_ANCHOR)
     first_low = second_low = splat(0.0)
-    for r in range(0, rows, WIDTH):
-        shared = load(c, r)
-        first, first_low = _gather(load(a, r), shared, first, first_low)
-        second, second_low = _gather(load(b, r), shared, second, second_low)
+    a_again, b_again = shift(a, rows >> 62), shift(b, rows >> 62)
+    for pair in range((rows + 2 * WIDTH - 1) >> 4):
+        for half in range(2):  # unrolled, the sums alternate between registers and need no copies
+            r = (2 * pair + half) * WIDTH
+            shared = load(c, r)
+            first, first_low = _gather(a, a_again, r, shared, first, first_low)
+            second, second_low = _gather(b, b_again, r, shared, second, second_low)
     _flush(cells, low, place(i, k), first, first_low, units[i] * units[k])
     if j != i:
         _flush(cells, low, place(j, k), second, second_low, units[j] * units[k])
@@ -98,7 +102,7 @@ def _copy(source: Pointer, stride: int, rows: int, roots: Pointer, to: Pointer) 
     whole = rows - rows % WIDTH if stride == 1 else 0
     for r in range(whole, rows):
         to[r] = source[r * stride]
-    for r in range(rows, -(-rows // WIDTH) * WIDTH):
+    for r in range(rows, (rows + 2 * WIDTH - 1) >> 4 << 4):
         to[r] = 0.0
     top = splat(0.0)
     for r in range(0, rows, WIDTH):

@@ -59,7 +59,7 @@ class _Huber:
 def _median(histogram: np.ndarray) -> float:
     weights, sums = histogram.reshape(2, _BINS)
     below = weights.cumsum()
-    middle = [below.searchsorted(below[-1] / 2, side) for side in ("left", "right")]  # type: ignore[call-overload]
+    middle = [below.searchsorted(below[-1] / 2, side) for side in ("left", "right")]
     return float(np.mean(sums[middle] / weights[middle]))
 
 

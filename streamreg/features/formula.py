@@ -9,7 +9,7 @@ from streamreg.core import limits
 from streamreg.core.errors import StreamregError, first_line, shown
 from streamreg.features.factors import FUNCTIONS, Expression, Factor
 
-_SYMBOLS = {
+_SYMBOLS: dict[type, str] = {
     **{
         ast.Add: "+",
         ast.Sub: "-",

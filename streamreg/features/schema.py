@@ -187,7 +187,7 @@ class Schema(Saved):
 
     def observe(self, batches: list[Batch]) -> None:
         """Decide the kind of each column that has its first values in these batches."""
-        asked = set() if self.open else set(self.features)
+        asked = {*self.categorical, *self.roles, *([] if self.open else self.features)}
         if self.open:
             taken = {*self.kinds, *self.left_out, *self.roles, *self.dropped}
             for name in dict.fromkeys(name for batch in batches for name in batch.columns):
@@ -202,12 +202,11 @@ class Schema(Saved):
             kind = self._kind(*found) if before == UNKNOWN else before
             if name == self.target and isinstance(self.response, str):
                 kind = self._target_kind(kind)
-            elif name not in asked and name not in self.categorical and name not in self.roles:
-                if reason := kinds.unfit(name, found[0], kind, self.absent):
-                    self.left_out[name] = reason
-                    self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
-                    del self.kinds[name]
-                    continue
+            elif name not in asked and (reason := kinds.unfit(name, found[0], kind, self.absent)):
+                self.left_out[name] = reason
+                self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
+                del self.kinds[name]
+                continue
             if kind == NESTED:
                 raise StreamregError(f"column {shown(name)} holds lists or records; give it as plain columns")
             if kind == TIME and not (pa.types.is_timestamp(found[0].type) or _is_dated(found[0], self.absent)):

@@ -20,8 +20,9 @@ class Waiting(Saved):
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.cells: OrderedDict[str, int] = OrderedDict()  # oldest first; ~i for row i of the block in hand
-        self.dense, self.slots = np.empty((0, 0)), np.empty((0, 0), np.int32)
-        self.extras = np.empty((2, 0))  # weight and prediction
+        self.dense: np.ndarray = np.empty((0, 0))
+        self.slots: np.ndarray = np.empty((0, 0), np.int32)
+        self.extras: np.ndarray = np.empty((2, 0))  # weight and prediction
         self._free: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:

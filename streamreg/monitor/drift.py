@@ -1,6 +1,6 @@
 """Alerts when the loss rises, from River's Page-Hinkley test.
 
-It is fed one score for each 128 rows: their mean absolute error, capped so that heavy tails cannot raise
+It is fed one score for each 128 rows: the mean absolute error of the learner's watch lane, capped so that heavy tails cannot raise
 an alarm, in standard deviations from its recent level.
 """
 
@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.core.jit import kernel
+from streamreg.core.jit import inline, kernel
+from streamreg.core.simd import smaller
 from streamreg.core.state import Saved, require, shaped
 
 TICK = 128
 _MEMORY = 16  # ticks, so that a change is flagged within 2,048 rows of its first sign or not at all
 _ALLOWANCE, _THRESHOLD = 1.0, 9.0
-_ROWS, _SUM, _SQUARES, _TICKS, _LEVEL, _ROW_VARIANCE, _TICK_VARIANCE, _LARGEST = range(8)
-_WARM_UP = 4
+_ROWS, _SUM, _SQUARES, _TICKS, _LEVEL, _ROW_SPREAD, _TICK_SPREAD, _QUIET, _SIZE = range(9)
+_WARM_UP, _QUIET_TICKS = 4, 12  # without an alarm, at the start and after an alarm
 
 
 @functools.cache
@@ -33,59 +34,56 @@ def detector() -> Any:
     return module.PageHinkley
 
 
+@inline
+def _score(state: np.ndarray, cap: float, size: float) -> float:
+    """Judge a finished tick, and learn from it. The spreads are variances as shares of the level's square."""
+    ticks, mean = state[_TICKS], state[_SUM] / TICK
+    state[_SIZE] += (min(size, 2 * state[_SIZE] or size) - state[_SIZE]) / min(ticks + 1, 32)
+    level = max(state[_LEVEL] if ticks else mean, 1e-9 * state[_SIZE], 1e-150)  # rounding errors are no level to watch
+    # Errors may be rare or come in runs, so a few rows at the cap, or a usual swing, are within one deviation.
+    deviation = max(math.sqrt(max(state[_ROW_SPREAD] / TICK, state[_TICK_SPREAD])), 2.5 * cap / level / TICK)
+    score = min(max((mean / level - 1) / deviation, -5.0), 12.0) if ticks >= _WARM_UP else 0.0
+    # The level falls fast while a model improves, and rises slowly, so that a rise stands out.
+    share = 1.0 if ticks < 2 else 0.5 if ticks < _WARM_UP or score <= -5 else max(1 / (ticks - 1), 1 / 32)
+    share = share / 4 if score > 3 else share
+    if mean > 0:
+        state[_ROW_SPREAD] += share * (state[_SQUARES] / TICK / mean / mean - 1 - state[_ROW_SPREAD])
+    if ticks >= _WARM_UP:
+        state[_TICK_SPREAD] += (min(score * score, 9.0) * deviation * deviation - state[_TICK_SPREAD]) / 64
+    state[_LEVEL] = level + share * (mean - level)
+    state[_ROWS], state[_SUM], state[_SQUARES], state[_TICKS] = 0.0, 0.0, 0.0, ticks + 1
+    state[_QUIET] = max(state[_QUIET] - 1, 0.0)
+    return 0.0 if state[_QUIET] or score != score else score
+
+
 @kernel
 def _scan(state: np.ndarray, recent: np.ndarray, y: np.ndarray, p: np.ndarray, start: int, classes: bool) -> int:
     """Score ticks from row `start` on. Returns the row after a tick that could raise an alarm, or -1."""
     while start < len(y):
         end = min(start + TICK - int(state[_ROWS]), len(y))
-        level, ticks = state[_LEVEL], state[_TICKS]
-        cap = 1.0 if classes else 4 * level if ticks else np.inf
-        total, squares, largest = state[_SUM], state[_SQUARES], state[_LARGEST]
+        cap = 1.0 if classes else 4 * state[_LEVEL] if state[_TICKS] else 1e150
+        total, squares = state[_SUM], state[_SQUARES]
         for i in range(start, end):
-            error = abs(y[i] - p[i])
-            error = error if error < cap else cap
+            error = smaller(abs(y[i] - p[i]), cap)
             total, squares = total + error, squares + error * error
-        if end - start + state[_ROWS] == TICK:
-            largest = max(largest, abs(y[end - 1]))
-        state[_ROWS], state[_SUM], state[_SQUARES], state[_LARGEST] = (
-            state[_ROWS] + end - start,
-            total,
-            squares,
-            largest,
-        )
+        state[_ROWS], state[_SUM], state[_SQUARES] = state[_ROWS] + end - start, total, squares
         start = end
-        if state[_ROWS] < TICK:
-            break
-        mean = total / TICK
-        # Rare errors are not normal: a few rows at the cap are never more than one deviation.
-        deviation = max(math.sqrt(max(state[_ROW_VARIANCE] / TICK, state[_TICK_VARIANCE])), 2.5 * cap / TICK)
-        score = min(max((mean - level) / deviation, -3.0), 6.0) if ticks >= _WARM_UP and deviation > 0 else 0.0
-        # The level falls fast while a model improves, and rises slowly, so that a rise stands out.
-        share = 1.0 if ticks < 2 else 0.5 if ticks < _WARM_UP or score <= -3 else max(1 / (ticks - 1), 1 / 32)
-        share = share / 4 if score > 3 else share
-        state[_ROW_VARIANCE] += share * (max(squares / TICK - mean * mean, 0.0) - state[_ROW_VARIANCE])
-        state[_TICK_VARIANCE] += min(share, 1 / 64) * (
-            min(abs(score), 2.5) ** 2 * min(deviation, 1e150) ** 2 - state[_TICK_VARIANCE]
-        )
-        state[_TICK_VARIANCE] *= 1.0 if share < 0.5 else 0.25
-        # Errors of rounding size are no level to watch.
-        state[_LEVEL] = max(level + share * (mean - level), 1e-12 * largest)
-        state[_ROWS], state[_SUM], state[_SQUARES], state[_TICKS] = 0.0, 0.0, 0.0, ticks + 1
-        excess = 0.0
-        for k in range(len(recent)):
-            recent[k] = recent[k + 1] if k + 1 < len(recent) else score
-            excess = max(excess + recent[k] - _ALLOWANCE, 0.0)
-        if excess > _THRESHOLD:
-            return end
+        if state[_ROWS] == TICK:
+            score, excess = _score(state, cap, abs(y[end - 1])), 0.0
+            for k in range(len(recent)):
+                recent[k] = recent[k + 1] if k + 1 < len(recent) else score
+                excess = max(excess + recent[k] - _ALLOWANCE, 0.0)
+            if excess > _THRESHOLD:
+                return end
     return -1
 
 
 class Drift(Saved):
     def __init__(self, classes: bool) -> None:
-        self.classes, self.state, self.recent = classes, np.zeros(8), np.zeros(_MEMORY)
+        self.classes, self.state, self.recent = classes, np.zeros(9), np.zeros(_MEMORY)
 
     def _restore(self) -> None:
-        require(shaped(self.state, (8,)) and shaped(self.recent, (_MEMORY,)) and 0 <= self.state[_ROWS] < TICK)
+        require(shaped(self.state, (9,)) and shaped(self.recent, (_MEMORY,)) and 0 <= self.state[_ROWS] < TICK)
 
     def add(self, targets: np.ndarray, predictions: np.ndarray) -> list[int]:
         """After how many of these rows each alarm came."""
@@ -94,6 +92,7 @@ class Drift(Saved):
             if self._alarmed():
                 alarms.append(row)
                 self.state[_TICKS] = self.recent[:] = 0  # the loss has a new level to find
+                self.state[_QUIET] = _QUIET_TICKS
         return alarms
 
     def _alarmed(self) -> bool:

@@ -1,7 +1,7 @@
 """The geometry of the page's plots. The template turns it into SVG, and escapes all text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,8 +64,8 @@ class Lines:
 def lines(
     title: str,
     x_label: str,
-    xs: Sequence[float],
-    series: dict[str, Sequence[float]],
+    xs: Any,
+    series: Mapping[str, Any],
     marks: Sequence[tuple[float, str]] = (),
     mark_name: str = "",
     log_x: bool = False,

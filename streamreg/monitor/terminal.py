@@ -44,10 +44,11 @@ class Progress:
     """Draws a run's status on standard error."""
 
     def __init__(self) -> None:
-        self.console, self.live = console(True), None
+        self.console = console(True)
+        self.live: Any = None
         self.interval = 0.2 if self.console.is_terminal else 5.0
         self.due = time.monotonic() + min(self.interval, 2.0)
-        self.shown_rows = -1
+        self.shown_rows, self.alerts = -1, 0
 
     def __enter__(self) -> Self:
         return self
@@ -59,8 +60,11 @@ class Progress:
     def is_due(self) -> bool:
         return time.monotonic() >= self.due
 
-    def alert(self, alert: dict[str, Any]) -> None:
-        say(self.console, words.alert_line(alert), "yellow")
+    def alert(self, alert: dict[str, Any], live: bool) -> None:
+        """A file can bring many at once, so after the first few they are only counted."""
+        self.alerts += 1
+        if self.alerts <= 3 or live:
+            say(self.console, words.alert_line(alert), "yellow")
 
     def show(self, status: dict[str, Any], curve: Sequence[float] = ()) -> None:
         self.due, share = time.monotonic() + self.interval, status["progress"]
@@ -70,6 +74,7 @@ class Progress:
             facts.append(f"{share:.0%}, {timedelta(seconds=round(status['seconds_left']))} left")
         facts += [f"lag {status['lag']:,}"] if status.get("lag") else []
         facts += [f"{skipped:,} skipped"] if (skipped := sum(status["rows"]["skipped"].values())) else []
+        facts += [f"{self.alerts:,} alert(s)"] if self.alerts else []
         losses = []
         if "rolling" in status:
             losses = [f"rolling {words.METRICS[status['metric']]} {number(status['rolling'], 4)}"]

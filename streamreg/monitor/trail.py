@@ -32,17 +32,10 @@ class Trail(Saved):
             least = 1 + int(np.argmin(np.subtract(self.rows[2:-8], self.rows[:-10])))
             del self.rows[least], self.weights[least]
 
-    def alert(
-        self,
-        row: int,
-        now: Linear,
-        terms: list[Term],
-        scales: tuple[np.ndarray, np.ndarray],
-        recent: np.ndarray,
-    ) -> dict[str, Any]:
-        """`scales` are the dense columns' running means and deviations, and `recent` their latest means."""
+    def alert(self, row: int, now: Linear, terms: list[Term], scales: np.ndarray) -> dict[str, Any]:
+        """`scales` are the dense columns' means, deviations and recent means."""
         earlier = [weights for at, weights in zip(self.rows, self.weights, strict=True) if at <= row - 768]
-        before, (means, deviations) = (earlier or self.weights or [now])[-1 if earlier else 0], scales
+        before, (means, deviations, recent) = (earlier or self.weights or [now])[-1 if earlier else 0], scales
         moves, shifts = [], []
         for term in terms:
             dense = term.kind == "dense"

@@ -23,9 +23,11 @@ SQUARED, LOGISTIC, HUBER = range(3)
     VARIATION,
     PRIOR,
     AVERAGED,  # 1 in the lane that averages its neighbour
-) = range(0, 13 * WIDTH, WIDTH)
+    PATIENCE,  # the largest error that a lane pulls with, in residual scales
+) = range(0, 14 * WIDTH, WIDTH)
+WATCH = 2  # the lane whose errors show drift: the blend adapts too fast to show it for long
 # Then come the settings,
-SETTINGS = 13 * WIDTH
+SETTINGS = 14 * WIDTH
 LOSS, LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY = range(SETTINGS, SETTINGS + 9)
 # and the running scalars.
 RUNNING = SETTINGS + 9
@@ -46,12 +48,13 @@ RUNNING = SETTINGS + 9
     RESIDUAL_XY,
     RESIDUAL_XX,
     CARRY,  # the share of the last residual that the next prediction keeps
-) = range(RUNNING, RUNNING + 16)
+    GATED,  # 0 once raw values need no check but that they are finite
+) = range(RUNNING, RUNNING + 17)
 HEAD = 18 * WIDTH
 
 # `columns` has these rows, with one value for each dense column.
-MEAN, INVERSE, GATE, SUM, SQUARES, Z, SD, BOUND, COUNT, ABSENT, TRIAL, LOW, HIGH = range(13)
-COLUMN_FIELDS = 13
+MEAN, INVERSE, GATE, SUM, SQUARES, Z, SD, BOUND, COUNT, ABSENT, TRIAL, LOW, HIGH, CENTRE, RECENT = range(15)
+COLUMN_FIELDS = 15
 MIN_BOUND = 5.0  # standardised values are clipped here, until larger ones recur
 
 # `dense` has these planes, with the lanes of each column side by side. A weight is its VALUE moved towards
@@ -87,9 +90,10 @@ SLOT_PRIOR = 4.0
     AT_TARGET,
     AT_WEIGHTS,
     AT_OUT,
+    AT_WATCHED,  # for the watch lane's predictions; 0 if they are not wanted
     DIVERGED_AT,
-) = range(20)
-CALL = 20
+) = range(21)
+CALL = 21
 TILE = 32  # rows turned from columns at a time
 
 

@@ -13,6 +13,7 @@ from streamreg.core.simd import (
     WIDTH,
     Lanes,
     Pointer,
+    apart,
     clamp,
     count,
     fma,
@@ -27,7 +28,7 @@ from streamreg.core.simd import (
 )
 from streamreg.online import fields as f
 from streamreg.online.penalty import decay, shrunk
-from streamreg.online.scaling import absorb
+from streamreg.online.scaling import absorb, penalty_unit
 
 # A dense rate is (steady + fading / age^power) / mean‖z‖², so 1 would fit a typical row at once. Sparse
 # terms take `share` times that, plus `boost` / times seen. The intercept adds `bias` + 1 / rows.
@@ -35,7 +36,7 @@ _STEADY, _FADING, _POWER, _SHARE, _BOOST, _BIAS = np.array(
     [
         [0.00, 0, 0.00, 0, 0, 0.000],  # the running average of the next lane: optimal without drift
         [0.00, 1, 0.35, 1, 1, 0.000],  # fades slowly enough to cross the valleys of correlated columns
-        [0.00, 2, 1.00, 1, 1, 0.000],  # fades as 1/t: the least noise on short streams
+        [0.00, 2, 1.00, 1, 1, 0.000],  # fades as 1/t, the least noise on short streams, to become the watch lane
         [0.02, 0, 0.00, 2, 1, 0.003],  # three steady rates, for slow to fast drift
         [0.15, 0, 0.00, 2, 0, 0.030],
         [1.00, 0, 0.00, 2, 0, 0.200],
@@ -45,6 +46,7 @@ _STEADY, _FADING, _POWER, _SHARE, _BOOST, _BIAS = np.array(
 ).T.copy()
 # Twice the inverse of the logistic loss's greatest curvature, since most rows have far less.
 _LOGISTIC_GAIN = 8.0
+_WATCH_ROWS = 1500  # that the watch lane takes to follow a change
 _MEMORY = 1 - 1e-4  # of the blend: about 10,000 rows
 _CARRY_MEMORY = 1 - 1e-3
 AVERAGING = 4.0  # the average weights row t by t³, so it soon forgets the start
@@ -63,27 +65,30 @@ def blended(blend: Lanes, weights: Lanes) -> float:
 
 
 @inline
-def reblend(head: Pointer, leads: Lanes, error: float) -> None:
+def reward(head: Pointer, leads: Lanes, error: float) -> None:
     """Reward the lanes whose margins lay on the target's side of the blend's, by `leads`."""
     regret = clamp(leads, 100.0) * error
-    summed = fma(get(head, f.REGRET, leads), _MEMORY, regret)
-    variation = fma(get(head, f.VARIATION, leads), _MEMORY, regret * regret)
-    put(head, f.REGRET, summed)
-    put(head, f.VARIATION, variation)
-    # The prior keeps the blend continuous where all regrets are near zero.
-    weights = (larger(summed, 0.0) + get(head, f.PRIOR, leads)) / (variation + 4.0)
-    put(head, f.BLEND, weights * (1.0 / total(weights)))
+    put(head, f.REGRET, fma(get(head, f.REGRET, leads), _MEMORY, regret))
+    put(head, f.VARIATION, fma(get(head, f.VARIATION, leads), _MEMORY, regret * regret))
 
 
 @inline
-def recarry(head: Pointer, residual: float, error: float, curvature: float, scale: float) -> None:
-    """Regress each residual on the one before, to carry that share of it into the next prediction."""
-    last = clamp(head[f.RESIDUAL] * (1 / scale), 8.0)
-    head[f.RESIDUAL_XY] = _CARRY_MEMORY * head[f.RESIDUAL_XY] + last * (error + curvature * head[f.CARRY] * last)
-    head[f.RESIDUAL_XX] = _CARRY_MEMORY * head[f.RESIDUAL_XX] + curvature * last * last
+def follow_residual(head: Pointer, residual: float, error: float, curvature: float, inverse_scale: float) -> None:
+    """Regress each residual on the one before, so that a share of it can be carried into the next prediction."""
+    last = clamp(head[f.RESIDUAL] * inverse_scale, 8.0)
+    head[f.RESIDUAL_XY] = fma(head[f.RESIDUAL_XY], _CARRY_MEMORY, last * fma(curvature * head[f.CARRY], last, error))
+    head[f.RESIDUAL_XX] = fma(head[f.RESIDUAL_XX], _CARRY_MEMORY, curvature * last * last)
+    head[f.RESIDUAL] = residual
+
+
+@inline
+def reblend(head: Pointer, lanes: Lanes) -> None:
+    # The prior keeps the blend continuous where all regrets are near zero.
+    regrets = larger(get(head, f.REGRET, lanes), 0.0) + get(head, f.PRIOR, lanes)
+    weights = regrets / (get(head, f.VARIATION, lanes) + 4.0)
+    put(head, f.BLEND, weights * (1.0 / total(weights)))
     most, prior = (_LOGISTIC_GAIN, 0.25) if head[f.LOSS] == f.LOGISTIC else (1.0, 4.0)
     head[f.CARRY] = min(max(head[f.RESIDUAL_XY], 0.0) / (head[f.RESIDUAL_XX] + prior), most)
-    head[f.RESIDUAL] = residual * scale
 
 
 @helper
@@ -93,6 +98,7 @@ def _set_rates(head: Pointer) -> None:
     age = math.log1p(rows / (4 * norm))
     for k in range(WIDTH):
         rate = gain * (_STEADY[k] + (_FADING[k] * math.exp(-_POWER[k] * age) if _FADING[k] else 0.0)) / norm
+        rate = max(rate, gain * min(1 / _WATCH_ROWS, 0.25 / norm)) if k == f.WATCH else rate
         head[f.RATE + k], head[f.SLOT_RATE + k], head[f.SLOT_BOOST + k] = (
             rate,
             rate * _SHARE[k],
@@ -107,6 +113,7 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
 
     It is due at fixed row counts, so chunking cannot change it.
     """
+    apart()
     k, rows = count(lanes), head[f.ROWS]
     plane, new = padded * k, rows - head[f.REFRESHED]
     share = AVERAGING * new / (rows + 1)
@@ -123,18 +130,18 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
         moved, stretch = absorb(head, column, padded)
         value, threshold = get(term, f.VALUE * plane, lanes), get(term, f.THRESHOLD * plane, lanes)
         bias += shrunk(value, threshold) * moved  # a new mean must not move the predictions
-        if k > 1:
-            put(term, f.VALUE * plane, averaged(head, value, share))
-            put(term, f.THRESHOLD * plane, averaged(head, threshold, share))
+        # Nor should a new scale, unless it jumps: weights learned on a far smaller range would explode.
+        kept = min(max(stretch, 1 / 1.02), 1.02)
+        put(term, f.VALUE * plane, (averaged(head, value, share) if k > 1 else value) * kept)
+        put(term, f.THRESHOLD * plane, (averaged(head, threshold, share) if k > 1 else threshold) * kept)
         if head[f.BATCH] > 1:
             value = get(term, f.VALUE_SHOWN * plane, lanes)
             threshold = get(term, f.THRESHOLD_SHOWN * plane, lanes)
             put(head, f.BIAS_SHOWN, get(head, f.BIAS_SHOWN, lanes) + shrunk(value, threshold) * moved)
-            if k > 1:
-                put(term, f.VALUE_SHOWN * plane, value * stretch)
-                put(term, f.THRESHOLD_SHOWN * plane, threshold * stretch)
-        if head[f.RAW_PENALTY]:
-            unit = min(column[f.INVERSE * padded], 1e100)
+            put(term, f.VALUE_SHOWN * plane, value * (stretch if k > 1 else kept))
+            put(term, f.THRESHOLD_SHOWN * plane, threshold * (stretch if k > 1 else kept))
+        if head[f.RAW_PENALTY] or not head[f.INTERCEPT]:
+            unit = penalty_unit(head, column, padded)
             keep, pull = decay(head, rate, 1.0, head[f.L1] * unit, head[f.L2] * unit * unit)
         put(term, f.KEEP * plane, keep)
         put(term, f.PULL * plane, pull)

@@ -41,7 +41,7 @@ class Rows(Saved):
         self._slots = np.zeros(terms, np.int32)
         self._addresses = address(self._numbers) + 24 + 8 * np.arange(width + 1)
         self._memory, self._slot_memory = self._numbers.data.cast("B"), self._slots.data
-        self._amounts = self._numbers[3 + width :].data
+        self._amounts: Any = self._numbers[3 + width :].data
         self._pack = struct.Struct(f"8x{2 + width}d").pack_into
         self._get = itemgetter(*self.columns) if width > 1 else _getter(list(self.columns))
         self._run, self._width = weights.run, width
@@ -53,7 +53,7 @@ class Rows(Saved):
         start = address(self._numbers)
         call[f.ROW_COUNT :] = (
             *(1, address(self._addresses), 0, address(self._slots), start + 8 * (3 + self._width), 0),
-            *(start + 8, start + 16, start, -1),
+            *(start + 8, start + 16, start, 0, -1),
         )
         self._mixed = call.copy()
         self._mixed_memory = self._mixed.data
@@ -71,7 +71,7 @@ class Rows(Saved):
 
     def _run_any(self, x: Mapping[Any, Any], y: float, w: float) -> float:
         learning, columns, known = y == y and w > 0, self.columns, self._known
-        values, sparse, fresh = [self.absent] * self._width, [], []
+        values, sparse, fresh = [self.absent] * self._width, list[Any](), list[Any]()
         for key, value in x.items():
             if isinstance(value, str):
                 sparse.append(((key, value), None))

@@ -5,7 +5,24 @@ import math
 import numpy as np
 
 from streamreg.core.jit import helper, inline
-from streamreg.core.simd import Pointer, clamp
+from streamreg.core.simd import (
+    WIDTH,
+    Lanes,
+    Pointer,
+    all_within,
+    apart,
+    clamp,
+    fma,
+    larger,
+    load,
+    load_some,
+    magnitude,
+    prefetch,
+    put,
+    shift,
+    splat,
+    total,
+)
 from streamreg.online import fields as f
 
 _TRIAL_ROWS = 32
@@ -13,8 +30,89 @@ _HUGE = 1e300
 _LARGEST = float(np.finfo(np.float64).max)
 
 
+@inline
+def _scale(columns: Pointer, n: int, j: int, x: Lanes, squares: Lanes, excess: Lanes) -> tuple[Lanes, Lanes]:
+    z = (x - load(columns, f.MEAN * n + j)) * load(columns, f.INVERSE * n + j)
+    put(columns, f.Z * n + j, z)
+    return fma(z, z, squares), larger(magnitude(z) - load(columns, f.GATE * n + j), excess)
+
+
+@inline
+def standardise(head: Pointer, columns: Pointer, n: int, width: int, x: Pointer, ahead: int) -> tuple[float, bool]:
+    """Fill the field Z from a row. Gives ‖z‖², and whether every value was present and within its gate."""
+    squares = excess = splat(0.0)
+    whole = width & -WIDTH
+    if head[f.GATED]:
+        for j in range(0, whole, WIDTH):
+            prefetch(x, ahead + j)
+            squares, excess = _scale(columns, n, j, load(x, j), squares, excess)
+    else:
+        for j in range(0, whole, WIDTH):
+            prefetch(x, ahead + j)
+            z = load(x, j)
+            put(columns, f.Z * n + j, z)
+            squares = fma(z, z, squares)
+    if whole < width:
+        squares, excess = _scale(columns, n, whole, load_some(x, whole, width - whole), squares, excess)
+    norm = total(squares)
+    return norm, norm < np.inf and all_within(excess, splat(0.0))
+
+
 @helper
-def unusual(head: Pointer, column: Pointer, n: int, x: float, learning: bool) -> float:
+def mend(
+    head: Pointer,
+    columns: Pointer,
+    n: int,
+    width: int,
+    x: Pointer,
+    learning: bool,
+    active: Pointer,
+    amounts: Pointer,
+    gaps: int,
+    record_bytes: int,
+) -> tuple[float, int]:
+    """Clip or zero what `standardise` could not pass, and list the indicators of missing values as active.
+
+    Gives ‖z‖² and the number of indicators.
+    """
+    apart()
+    z, gate, terms, squares, gated = shift(columns, f.Z * n), shift(columns, f.GATE * n), 0, splat(0.0), head[f.SCALED]
+    for j in range(0, width, WIDTH):
+        if not all_within(load(z, j), load(gate, j)):
+            for c in range(j, min(j + WIDTH, width)):
+                if not abs(z[c]) <= gate[c]:
+                    z[c] = _unusual(head, shift(columns, c), n, x[c], learning)
+                    if z[c] != z[c]:
+                        z[c] = 0.0
+                        # Until a column has had a value, it might as well not exist.
+                        if gate[c] >= 0 or columns[f.SD * n + c] > 0:
+                            active[terms], amounts[terms] = gaps + c * record_bytes, 1.0
+                            terms += 1
+                    gated = gated or gate[c] < 0
+        squares = fma(load(z, j), load(z, j), squares)
+    head[f.GATED] = gated
+    return total(squares), terms
+
+
+@inline
+def tally(columns: Pointer, n: int) -> None:
+    for j in range(0, n, WIDTH):
+        z = load(columns, f.Z * n + j)
+        put(columns, f.SUM * n + j, load(columns, f.SUM * n + j) + z)
+        put(columns, f.SQUARES * n + j, fma(z, z, load(columns, f.SQUARES * n + j)))
+
+
+@inline
+def penalty_unit(head: Pointer, column: Pointer, n: int) -> float:
+    """What the penalty sees of a unit weight on z. Without an intercept, z is scaled but not centred."""
+    if head[f.RAW_PENALTY]:
+        return min(column[f.INVERSE * n], 1e100)
+    variance = 1 - (column[f.CENTRE * n] * column[f.INVERSE * n]) ** 2
+    return math.sqrt(variance) if variance > 1e-12 else 1.0
+
+
+@inline
+def _unusual(head: Pointer, column: Pointer, n: int, x: float, learning: bool) -> float:
     """The standardised value of an x that failed its column's gate, or NaN if x is missing.
 
     `column` points at the column's first field, and its fields lie `n` apart.
@@ -57,6 +155,11 @@ def absorb(head: Pointer, column: Pointer, n: int) -> tuple[float, float]:
     before = column[f.COUNT * n]
     seen = before + head[f.ROWS] - head[f.REFRESHED] - column[f.ABSENT * n]
     sd, moved, stretch = column[f.SD * n], 0.0, 1.0
+    new = seen - before
+    if new > 0:
+        latest = column[f.MEAN * n] + sd * (column[f.SUM * n] / new)
+        column[f.CENTRE * n] += (latest - column[f.CENTRE * n]) * (new / seen)
+        column[f.RECENT * n] += (latest - column[f.RECENT * n]) * (new / min(seen, 192.0))
     if sd > 0:
         moved = head[f.INTERCEPT] * column[f.SUM * n] / seen
         stretch = math.sqrt(max((before + column[f.SQUARES * n]) / seen - moved * moved, 1e-4))

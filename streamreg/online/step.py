@@ -11,7 +11,7 @@ from streamreg.core.simd import (
     WIDTH,
     Lanes,
     Pointer,
-    all_within,
+    apart,
     clamp,
     count,
     floats_at,
@@ -19,39 +19,45 @@ from streamreg.core.simd import (
     get,
     int32s_at,
     int64s_at,
+    lane,
     larger,
     like,
     load,
-    load_some,
     magnitude,
     narrow,
+    prefetch,
     put,
     shift,
     sigmoid,
+    smaller,
     splat,
     total,
     transpose4,
 )
 from streamreg.online import fields as f
-from streamreg.online.lanes import AVERAGING, averaged, blended, reblend, recarry, refresh
+from streamreg.online.lanes import AVERAGING, averaged, blended, follow_residual, reblend, refresh, reward
 from streamreg.online.penalty import caught_up, clock, settle, shown, shrunk
-from streamreg.online.scaling import unusual
+from streamreg.online.scaling import mend, standardise, tally
 
 HUBER_K = 1.345
 _HUBER_MEAN_SQUARE = 0.7102  # of min(|e|, HUBER_K) for a standard normal e
 
 
 @helper
-def _turn(addresses: Pointer, width: int, start: int, rows: int, tile: Pointer, padded: int) -> None:
+def _turn(addresses: Pointer, width: int, start: int, rows: int, tile: Pointer, pitch: int) -> None:
     """Copy a few rows of the columns into rows of the tile, which stays in cache."""
+    apart()
     whole_width, whole_rows = width - width % 4, rows - rows % 4
     for j in range(0, whole_width, 4):
+        for c in range(4):
+            for i in range(0, f.TILE, WIDTH):
+                prefetch(floats_at(addresses[j + c]), start + f.TILE + i)
         for i in range(0, whole_rows, 4):
-            transpose4(shift(addresses, j), start + i, shift(tile, i * padded + j), padded)
+            transpose4(shift(addresses, j), start + i, shift(tile, i * pitch + j), pitch)
     for j in range(0 if whole_rows < rows else whole_width, width):
         column = floats_at(addresses[j])
         for i in range(whole_rows if j < whole_width else 0, rows):
-            tile[i * padded + j] = column[start + i]
+            tile[i * pitch + j] = column[start + i]
 
 
 @inline
@@ -83,34 +89,45 @@ def _margins(values: Pointer, thresholds: Pointer, l1: float, z: Pointer, vector
 
 @helper
 def _open_batch(head: Pointer, dense: Pointer, plane: int, lanes: Lanes) -> None:
+    apart()
     for i in range(2 * plane):
         dense[f.VALUE_SHOWN * plane + i] = dense[f.VALUE * plane + i]
     put(head, f.BIAS_SHOWN, get(head, f.BIAS, lanes))
     put(head, f.BLEND_SHOWN, get(head, f.BLEND, lanes))
 
 
+@helper
+def _restart_scale(head: Pointer, size: float) -> None:
+    apart()
+    head[f.SCALE] = max(size, 1e-300)
+
+
 @inline
-def _error_bound(head: Pointer, error: float) -> float:
-    """Follow the residuals' scale, and give the largest error that this row may pull with."""
-    scale, size = head[f.SCALE], abs(error)
-    if scale < 1e-290:
-        scale = max(size, 1e-300)
-    huber = head[f.LOSS] == f.HUBER
-    ratio = min(size / scale, HUBER_K if huber else 10.0)
+def _error_bound(head: Pointer, error: float) -> tuple[float, float]:
+    """Follow the residuals' scale. Gives the largest error that this row may pull with, and 1 / scale.
+
+    Both come from earlier rows, so the step need not wait for this arithmetic.
+    """
+    size = abs(error)
+    if head[f.SCALE] < 1e-290:
+        _restart_scale(head, size)
+    scale, huber = head[f.SCALE], head[f.LOSS] == f.HUBER
+    inverse = 1 / scale
+    ratio = smaller(size * inverse, HUBER_K if huber else 10.0)
     if size:
         share = ratio * ratio * (1 / _HUBER_MEAN_SQUARE if huber else 1.0) - 1
-        head[f.SCALE] = scale * (1 + share * (0.5 / (head[f.ROWS] + 2) if head[f.ROWS] < 200 else 0.0025))
+        head[f.SCALE] = scale * (1 + share * (0.5 / min(head[f.ROWS] + 2, 200.0)))
     if huber:
         # Outliers come singly. A run of them is a change, and the threshold must catch up with it.
         head[f.CLIPPED_RUN] = (head[f.CLIPPED_RUN] + 1) * (ratio == HUBER_K)
         if head[f.CLIPPED_RUN] > 8:
             head[f.SCALE] *= 1.5
-        return HUBER_K * scale
+        return HUBER_K * scale, inverse
     # One wild target must not wreck the weights, but large errors that recur belong in a squared loss.
-    bound = max(30 * scale, head[f.ERROR_BOUND])
+    bound = larger(30 * scale, head[f.ERROR_BOUND])
     if size > bound:
         head[f.ERROR_BOUND] = min(size, 8 * bound)
-    return bound
+    return bound, inverse
 
 
 @inline
@@ -128,13 +145,14 @@ def _run(call: Pointer, lanes: Lanes) -> float:
     weighted = call[f.AT_WEIGHTS] != 0
     plane, vectors = padded * k, width if auto else padded // WIDTH
     z, tile = shift(columns, f.Z * padded), floats_at(call[f.AT_SCRATCH])
+    pitch = padded + WIDTH  # so that the tile's rows do not compete for cache sets
     # The row's sparse terms: their records' addresses and their values.
-    active = int64s_at(call[f.AT_SCRATCH] + 8 * f.TILE * padded)
-    amounts = shift(tile, (f.TILE + 1) * padded + slot_columns)
+    active = int64s_at(call[f.AT_SCRATCH] + 8 * f.TILE * pitch)
+    amounts = shift(tile, (f.TILE + 1) * pitch + slot_columns)
     l1, penalised, scaled = head[f.L1], head[f.L1] + head[f.L2] > 0, head[f.SCALED] != 0
     loss, batch = head[f.LOSS], head[f.BATCH]
     in_columns = stride == 1 and width > 1
-    prediction = 0.0
+    prediction, ahead = 0.0, 0 if in_columns else stride * (1 + 256 // max(width, 1))
 
     for i in range(rows):
         y = target[i]
@@ -148,31 +166,18 @@ def _run(call: Pointer, lanes: Lanes) -> float:
         # Standardise.
         if in_columns:
             if i % f.TILE == 0:
-                _turn(addresses, width, i, min(f.TILE, rows - i), tile, padded)
-            x = shift(tile, i % f.TILE * padded)
+                _turn(addresses, width, i, min(f.TILE, rows - i), tile, pitch)
+            x = shift(tile, i % f.TILE * pitch)
         else:
             x = floats_at(addresses[0] + 8 * i * stride) if width else tile
-        terms, squares = 0, splat(0.0)
-        for j in range(0, padded, WIDTH):
-            u = load(x, j) if j + WIDTH <= width else load_some(x, j, width - j)
-            if scaled:
-                u = (u - load(columns, f.MEAN * padded + j)) * load(columns, f.INVERSE * padded + j)
-            put(z, j, u)
-            if not all_within(u, load(columns, f.GATE * padded + j)):
-                for c in range(j, min(j + WIDTH, width)):
-                    if not abs(z[c]) <= columns[f.GATE * padded + c]:
-                        z[c] = unusual(head, shift(columns, c), padded, x[c], learning)
-                        if z[c] != z[c]:
-                            z[c] = 0.0
-                            # Until a column has had a value, it might as well not exist.
-                            if columns[f.GATE * padded + c] >= 0 or columns[f.SD * padded + c] > 0:
-                                active[terms], amounts[terms] = call[f.AT_GAPS] + c * record_bytes, 1.0
-                                terms += 1
-                u = load(z, j)
-            squares = fma(u, u, squares)
-            if scaled and learning:
-                put(columns, f.SUM * padded + j, load(columns, f.SUM * padded + j) + u)
-                put(columns, f.SQUARES * padded + j, fma(u, u, load(columns, f.SQUARES * padded + j)))
+        norm, usual = standardise(head, columns, padded, width, x, ahead)
+        terms = 0
+        if not usual:
+            norm, terms = mend(
+                head, columns, padded, width, x, learning, active, amounts, call[f.AT_GAPS], record_bytes
+            )
+        if scaled and learning:
+            tally(columns, padded)
         for c in range(slot_columns):
             slot = int32s_at(call[f.AT_SLOTS])[c * rows + i]
             if 0 <= slot < call[f.LEVEL_COUNT]:
@@ -200,9 +205,12 @@ def _run(call: Pointer, lanes: Lanes) -> float:
         out[i] = prediction
         if not learning:
             continue
+        if call[f.AT_WATCHED]:
+            watched = lane(margins, f.WATCH)
+            floats_at(call[f.AT_WATCHED])[i] = sigmoid(watched) if loss == f.LOGISTIC else watched
 
         # Find each lane's step.
-        norm, now = total(squares), clock(head, lanes)
+        now = clock(head, lanes)
         error = y - prediction
         errors = like(error, lanes)
         if auto:
@@ -220,7 +228,7 @@ def _run(call: Pointer, lanes: Lanes) -> float:
             if weighted or head[f.MEAN_WEIGHT] != 1:
                 head[f.MEAN_WEIGHT] += (w - head[f.MEAN_WEIGHT]) / (head[f.ROWS] + 1) if now else w - 1
                 w = w / head[f.MEAN_WEIGHT] if now else 1.0
-            scale, bound, curvature = 1.0, 1.0, 1.0
+            inverse, bound, curvature = 1.0, 1.0, 1.0
             if loss == f.LOGISTIC:
                 p = sigmoid(own)
                 errors = y - p
@@ -232,10 +240,10 @@ def _run(call: Pointer, lanes: Lanes) -> float:
                 if now == 0 and head[f.INTERCEPT]:  # the first target is the best guess of the offset
                     bias = own = margins = like(y, lanes)
                     mixed = carried = y
-                limit = _error_bound(head, y - (total(blend * own) if batch > 1 else mixed))
-                errors = clamp(y - own, limit)
-                scale, bound = max(head[f.SCALE], 1e-300), HUBER_K if loss == f.HUBER else 4.0
-                error, residual = (y - carried) * (1 / scale), (y - mixed) * (1 / scale)
+                limit, inverse = _error_bound(head, y - (total(blend * own) if batch > 1 else mixed))
+                errors = clamp(y - own, smaller(get(head, f.PATIENCE, lanes) * head[f.SCALE], limit))
+                bound = HUBER_K if loss == f.HUBER else 4.0
+                error, residual = (y - carried) * inverse, clamp(y - mixed, bound * head[f.SCALE])
             # The implicit step: its size allows for the error that it removes, so it cannot overshoot.
             damping = 1.0 / fma(reach, w, 1.0)
             errors = errors * (damping * w)
@@ -243,12 +251,14 @@ def _run(call: Pointer, lanes: Lanes) -> float:
                 mean = get(head, f.DAMPING, lanes)
                 put(head, f.DAMPING, fma(damping - mean, 1 / min(now + 1, 64.0), mean))
             error = clamp(error, bound)
-            reblend(head, (margins - mixed) * (1 / scale), error * w)
+            reward(head, (margins - mixed) * inverse, error * w)
             if batch == 1:
-                recarry(head, clamp(residual, bound), error, curvature, scale)
+                follow_residual(head, residual, error, curvature, inverse)
+            if now < 1024 or int(now) & 3 == 0:
+                reblend(head, lanes)
         else:
             if loss == f.HUBER:
-                errors = clamp(errors, _error_bound(head, error))
+                errors = clamp(errors, _error_bound(head, error)[0])
             errors = errors * (w * (1 / batch))
             if abs(y) > head[f.LARGEST_TARGET]:
                 head[f.LARGEST_TARGET] = abs(y)
@@ -259,7 +269,7 @@ def _run(call: Pointer, lanes: Lanes) -> float:
 
         # Take it.
         put(head, f.BIAS, fma(get(head, f.BIAS_RATE, lanes), errors, bias))
-        step = like(get(head, f.RATE, lanes) * errors, squares)
+        step = like(get(head, f.RATE, lanes) * errors, splat(0.0))
         if penalised and (auto or head[f.IN_BATCH] == 0):
             for j in range(vectors):
                 term = shift(dense, j * WIDTH)
@@ -268,7 +278,10 @@ def _run(call: Pointer, lanes: Lanes) -> float:
                 if l1:
                     put(term, plane, fma(load(term, plane), keep, load(term, f.PULL * plane)))
         else:
-            for j in range(vectors):
+            for j in range(0, vectors & ~3, 4):
+                for v in range(4):
+                    put(dense, (j + v) * WIDTH, fma(step, _beside(z, j + v, lanes), load(dense, (j + v) * WIDTH)))
+            for j in range(vectors & ~3, vectors):
                 put(dense, j * WIDTH, fma(step, _beside(z, j, lanes), load(dense, j * WIDTH)))
         for a in range(terms):
             _step_term(head, floats_at(active[a]), errors * amounts[a], now)

@@ -50,6 +50,7 @@ class Weights(Saved):
         head[f.RATE] = head[f.SLOT_RATE] = rate
         head[f.BIAS_RATE] = rate * bool(intercept)
         head[f.DAMPING : f.DAMPING + WIDTH] = head[f.AVERAGED] = head[f.MEAN_WEIGHT] = 1
+        head[f.PATIENCE : f.PATIENCE + WIDTH] = np.where(np.arange(WIDTH) == f.WATCH, 4.0, np.inf)
         # Before there is evidence, a batch favours the slow lanes: the fast ones are stale when it ends.
         prior = 3.0 ** -np.arange(WIDTH) if batch_size > 1 else np.ones(WIDTH)
         head[f.PRIOR : f.PRIOR + WIDTH] = 0.01 * prior
@@ -97,6 +98,16 @@ class Weights(Saved):
             name: getattr(self, name) for name in ("width", "started", "head", "columns", "dense", "gaps", "levels")
         }
 
+    def snapshot(self) -> dict[str, Any] | None:
+        """A copy of the state for `restored`, unless there are too many levels to copy cheaply."""
+        return None if self.levels.nbytes > 1 << 20 else {k: copy.copy(v) for k, v in self.__getstate__().items()}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Weights":
+        weights = cls.__new__(cls)
+        weights.__setstate__(state)
+        return weights
+
     def reserve(self, width: int, levels: int, slot_columns: int, zeroed: Any = ()) -> None:
         """Make room for columns and levels that have just appeared."""
         if width > self.width:
@@ -107,7 +118,7 @@ class Weights(Saved):
                 self._store[: len(self.levels)] = self.levels
             self.levels = self._store[:levels]
             self.call[f.AT_LEVELS], self.call[f.LEVEL_COUNT] = address(self.levels), levels
-        if (needed := (f.TILE + 2) * self.columns.shape[1] + 2 * slot_columns + 1) > len(self._scratch):
+        if (needed := (f.TILE + 2) * (self.columns.shape[1] + WIDTH) + 2 * slot_columns + 1) > len(self._scratch):
             self._scratch = aligned(needed)
             self.call[f.AT_SCRATCH] = address(self._scratch)
 
@@ -128,11 +139,14 @@ class Weights(Saved):
         for j in zeroed:
             if j >= self.width and self.rows:
                 columns[[f.COUNT, f.ABSENT, f.GATE], j] = head[f.REFRESHED], 0, 0
-        self.width = width
+        self.width, head[f.GATED] = width, 1
         self._restore()
 
-    def learn(self, block: Block) -> np.ndarray:
-        """Predict each row and then learn it, if it has a target. Returns the predictions."""
+    def learn(self, block: Block, watched: np.ndarray | None = None) -> np.ndarray:
+        """Predict each row and then learn it, if it has a target. Returns the predictions.
+
+        `watched` is filled with those of the watch lane, or of a fixed rate again.
+        """
         self.reserve(block.width, block.layout.slot_count, len(block.slots), block.layout.zeroed)
         require(block.width == self.width)
         out, slots = np.empty(len(block)), block.slots
@@ -141,7 +155,7 @@ class Weights(Saved):
         self.call[f.ROW_COUNT :] = (
             *(len(block), address(block.addresses), block.stride),
             *(address(slots) if len(slots) else 0, 0, len(slots)),
-            *(address(block.target), address(block.weights), address(out), -1),
+            *(address(block.target), address(block.weights), address(out), address(watched), -1),
         )
         self.run(self.call)
         if self.call[f.DIVERGED_AT] >= 0:
@@ -204,6 +218,7 @@ class Weights(Saved):
             missing = out[1 + d : 1 + 2 * d] + at_mean
             return Linear(float(out[0] - at_mean.sum()), dense, missing, out[1 + 2 * d :], np.zeros(slot_columns))
 
-    def scales(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each dense column's running mean and standard deviation; 0 and 1 where it is not standardised."""
-        return self.columns[f.MEAN, : self.width].copy(), 1 / self.columns[f.INVERSE, : self.width]
+    def scales(self) -> np.ndarray:
+        """Each dense column's mean, standard deviation and recent mean; 0, 1 and 0 if it is not standardised."""
+        mean, inverse, recent = self.columns[[f.CENTRE, f.INVERSE, f.RECENT], : self.width]
+        return np.array([mean, 1 / inverse, recent])

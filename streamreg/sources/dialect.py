@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import charset_normalizer
@@ -40,10 +41,8 @@ def _rows(text: str, delimiter: str, most: int) -> list[tuple[int, list[str]]]:
     """The first rows that hold anything, each with the number of its last line."""
     reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=delimiter != " ")
     rows: list[tuple[int, list[str]]] = []
-    try:
+    with suppress(csv.Error):  # a very long field: the rows before it must do
         rows.extend((reader.line_num, row) for row in itertools.islice(reader, most) if any(map(str.strip, row)))
-    except csv.Error:  # a very long field: the rows before it must do
-        pass
     return rows
 
 

@@ -77,7 +77,7 @@ class Files(Source):
             if "inode" in mark and (now[key] != mark["inode"] if key in now else not os.path.exists(key)):
                 lost[mark["inode"]] = lost[os.path.basename(key), mark["size"]] = key
         for file in strangers:
-            key = lost.get(file.inode or -1) or lost.get((os.path.basename(file.key), file.size))
+            key = lost.get(file.inode or -1) or lost.get((os.path.basename(file.key), file.size), "")
             if key and key != file.key and self._continues(file, marks[key], request):
                 moves = {key: None} | moves | {file.key: marks[key] | {"inode": file.inode}}
         position = Position(marks)

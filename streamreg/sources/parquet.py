@@ -47,13 +47,18 @@ class ParquetPiece(FilePiece):
         names, table = {name: self.stored[i] for name, i in places.items()}, self.table
         if table is None:
             with _errors(self.name), self.file.open() as stream:
-                reader = pq.ParquetFile(stream, metadata=self.metadata, pre_buffer=False)
+                reader = _reader(stream, self.metadata, self.file.local)
                 table = reader.read_row_groups(self.groups, list(names.values()), use_threads=False)
         found = dict(zip(table.schema.names, table.columns, strict=True))
         columns = {name: whole(found[stored]) for name, stored in names.items()}
         assert self.rows is not None
         batch = Batch(self.name, columns, self.rows, Place(self.name, "row", self.first + 1))
         return self.with_partition(batch, request)
+
+
+def _reader(stream: Any, metadata: Any, by_pages: bool) -> pq.ParquetFile:
+    """Read by pages, data is decoded while it is in cache. A remote store is better asked for whole columns."""
+    return pq.ParquetFile(stream, metadata=metadata, pre_buffer=not by_pages, buffer_size=by_pages << 16)
 
 
 def plan(
@@ -92,7 +97,7 @@ def plan(
                     rows += sizes[groups[-1]]
                 yield piece(first, rows, groups)
             elif first + rows > done:
-                streamed = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False, buffer_size=1 << 16)
+                streamed = _reader(stream, metadata, True)
                 at = first
                 for batch in streamed.iter_batches(chunk_rows, groups, names):
                     skip = min(max(done - at, 0), batch.num_rows)

@@ -225,7 +225,7 @@ class Text:
             piece = self._piece(data, suspect)
             piece.rows, piece.notes = rows, self._take_notes()
             if self.origin:
-                piece.extent = (*self.origin, self.offset, self.offset + len(data))
+                piece.extent = (self.origin[0], self.origin[1], self.offset, self.offset + len(data))
             self._consume(data)
             start = end
             yield piece
