@@ -33,8 +33,9 @@ LEAST_EXPONENT = -1000
 _ROWS = 512
 _PITCH = _ROWS + WIDTH  # not a power of two, so that columns do not compete for cache sets
 # A lane adds 64 products of values inside (-1, 1). Started here its sum stays within one binade, so each
-# addition's rounding error can be had exactly with one more fused multiply-add.
-_ANCHOR = 192.0
+# addition's rounding error can be had exactly with one more fused multiply-add. Its last place, 2⁻⁴⁴, is
+# coarse enough for the eight lanes, up to 512 together, to add up without rounding too.
+_ANCHOR = 384.0
 
 
 @inline

@@ -59,8 +59,17 @@ def attach_errors(solution: Solution, system: System, root: np.ndarray, sigma: f
 def sandwich(root: np.ndarray, meat: np.ndarray) -> np.ndarray:
     """A root of A⁻¹·meat·A⁻¹. Whitened by A's root first, the meat is well enough conditioned for float64."""
     wide = dd.widen(root)
-    values, vectors = np.linalg.eigh(dd.product(wide, dd.transposed(dd.product(wide, meat)))[0])
-    return (vectors * np.sqrt(np.maximum(values, 0))).T @ root
+    return _root_of(dd.product(wide, dd.transposed(dd.product(wide, meat)))[0]) @ root
+
+
+def _root_of(matrix: np.ndarray) -> np.ndarray:
+    """R with RᵗR = matrix. Pivoting allows for a matrix that is only semidefinite."""
+    from scipy.linalg.lapack import dpstrf
+
+    if not matrix.size:
+        return matrix
+    factor, order, rank, _ = dpstrf(matrix)
+    return np.triu(factor)[:rank, np.argsort(order)]
 
 
 def solve(moments: "Moments", l1: float = 0.0, l2: float = 0.0, **design: Any) -> Solution:
@@ -75,8 +84,7 @@ def solve(moments: "Moments", l1: float = 0.0, l2: float = 0.0, **design: Any) -
         kept = np.eye(len(shrunk)) - shrunk @ shrunk.T
         freedom = moments.rows - kept.trace()
         solution.sigma2 = solution.loss * moments.weight / freedom if freedom > 1e-6 else math.nan
-        kept[np.diag_indices_from(kept)] += 1e-12
-        fit.root = np.linalg.cholesky(kept).T @ fit.root
+        fit.root = _root_of(kept) @ fit.root
     return attach_errors(solution, system, fit.root, math.sqrt(solution.sigma2))
 
 

@@ -73,6 +73,8 @@ class Encoder(Saved):
                 levels.find(coded.names, layout if grow else None).take(coded.codes, out=row, mode="clip")
             else:
                 row[:] = levels.slots[""]
+            if not (grow or levels.missing):  # to this model, "missing" is a new level too
+                row[row == levels.slots[""]] = -1
         if grow:
             self.layout = layout
             self.outside = dict(Counter(self.outside) + Counter(parsed.outside)) if parsed.outside else self.outside

@@ -17,7 +17,7 @@ from streamreg.core.state import Saved, require, shaped
 
 TICK = 128
 _MEMORY = 16  # ticks, so that a change is flagged within 2,048 rows of its first sign or not at all
-_ALLOWANCE, _THRESHOLD = 1.0, 9.0
+_ALLOWANCE, _THRESHOLD = 0.9, 9.0
 _ROWS, _SUM, _SQUARES, _TICKS, _LEVEL, _ROW_SPREAD, _TICK_SPREAD, _QUIET, _SIZE = range(9)
 _WARM_UP, _QUIET_TICKS = 4, 12  # without an alarm, at the start and after an alarm
 

@@ -47,7 +47,7 @@ class Progress:
         self.console = console(True)
         self.live: Any = None
         self.interval = 0.2 if self.console.is_terminal else 5.0
-        self.due = time.monotonic() + min(self.interval, 2.0)
+        self.due: float | None = None
         self.shown_rows, self.alerts = -1, 0
 
     def __enter__(self) -> Self:
@@ -58,6 +58,7 @@ class Progress:
             self.live.stop()
 
     def is_due(self) -> bool:
+        self.due = self.due or time.monotonic() + min(self.interval, 2.0)  # a short run shows none
         return time.monotonic() >= self.due
 
     def alert(self, alert: dict[str, Any], live: bool) -> None:

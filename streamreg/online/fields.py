@@ -22,12 +22,13 @@ SQUARED, LOGISTIC, HUBER = range(3)
     REGRET,
     VARIATION,
     PRIOR,
+    PENALTY,  # of the dense weights, at the last refresh
     AVERAGED,  # 1 in the lane that averages its neighbour
     PATIENCE,  # the largest error that a lane pulls with, in residual scales
-) = range(0, 14 * WIDTH, WIDTH)
+) = range(0, 15 * WIDTH, WIDTH)
 WATCH = 2  # the lane whose errors show drift: the blend adapts too fast to show it for long
 # Then come the settings,
-SETTINGS = 14 * WIDTH
+SETTINGS = 15 * WIDTH
 LOSS, LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY = range(SETTINGS, SETTINGS + 9)
 # and the running scalars.
 RUNNING = SETTINGS + 9
@@ -50,7 +51,7 @@ RUNNING = SETTINGS + 9
     CARRY,  # the share of the last residual that the next prediction keeps
     GATED,  # 0 once raw values need no check but that they are finite
 ) = range(RUNNING, RUNNING + 17)
-HEAD = 18 * WIDTH
+HEAD = 19 * WIDTH
 
 # `columns` has these rows, with one value for each dense column.
 MEAN, INVERSE, GATE, SUM, SQUARES, Z, SD, BOUND, COUNT, ABSENT, TRIAL, LOW, HIGH, CENTRE, RECENT = range(15)

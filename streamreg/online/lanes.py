@@ -21,13 +21,14 @@ from streamreg.core.simd import (
     if_less,
     lane,
     larger,
+    like,
     magnitude,
     put,
     shift,
     total,
 )
 from streamreg.online import fields as f
-from streamreg.online.penalty import decay, shrunk
+from streamreg.online.penalty import cost, decay, shrunk
 from streamreg.online.scaling import absorb, penalty_unit
 
 # A dense rate is (steady + fading / age^power) / mean‖z‖², so 1 would fit a typical row at once. Sparse
@@ -65,11 +66,10 @@ def blended(blend: Lanes, weights: Lanes) -> float:
 
 
 @inline
-def reward(head: Pointer, leads: Lanes, error: float) -> None:
-    """Reward the lanes whose margins lay on the target's side of the blend's, by `leads`."""
-    regret = clamp(leads, 100.0) * error
-    put(head, f.REGRET, fma(get(head, f.REGRET, leads), _MEMORY, regret))
-    put(head, f.VARIATION, fma(get(head, f.VARIATION, leads), _MEMORY, regret * regret))
+def reward(head: Pointer, regret: Lanes) -> None:
+    """`regret` is how much less the objective would have been, to first order, with each lane than with the blend."""
+    put(head, f.REGRET, fma(get(head, f.REGRET, regret), _MEMORY, regret))
+    put(head, f.VARIATION, fma(get(head, f.VARIATION, regret), _MEMORY, regret * regret))
 
 
 @inline
@@ -124,7 +124,7 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
         _set_rates(head)
     rate = get(head, f.RATE, lanes) * get(head, f.DAMPING, lanes)
     keep, pull = decay(head, rate, 1.0, head[f.L1], head[f.L2])
-    bias = get(head, f.BIAS, lanes)
+    bias, penalties, unit = get(head, f.BIAS, lanes), like(0.0, lanes), 1.0
     for j in range(width):
         column, term = shift(columns, j), shift(dense, j * k)
         moved, stretch = absorb(head, column, padded)
@@ -143,8 +143,10 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
         if head[f.RAW_PENALTY] or not head[f.INTERCEPT]:
             unit = penalty_unit(head, column, padded)
             keep, pull = decay(head, rate, 1.0, head[f.L1] * unit, head[f.L2] * unit * unit)
+        penalties += cost(head, shrunk(get(term, 0, lanes), get(term, plane, lanes)) * unit)
         put(term, f.KEEP * plane, keep)
         put(term, f.PULL * plane, pull)
     put(head, f.BIAS, averaged(head, bias, share) if k > 1 else bias)
+    put(head, f.PENALTY, penalties)
     head[f.REFRESHED] = rows
     head[f.NEXT_REFRESH] = rows + min(max(rows // 32, 1.0), 128.0) if head[f.SCALED] else np.inf

@@ -5,13 +5,18 @@ value, penalty steps in its threshold, and the weight is what the value has beyo
 """
 
 from streamreg.core.jit import inline
-from streamreg.core.simd import Lanes, Pointer, clamp, count, exp, get, like, put
+from streamreg.core.simd import Lanes, Pointer, clamp, count, exp, fma, get, like, magnitude, put
 from streamreg.online import fields as f
 
 
 @inline
 def shrunk(value: Lanes, threshold: Lanes) -> Lanes:
     return value - clamp(value, threshold)
+
+
+@inline
+def cost(head: Pointer, weights: Lanes) -> Lanes:
+    return magnitude(weights) * fma(magnitude(weights), head[f.L2] / 2, head[f.L1])
 
 
 @inline

@@ -36,7 +36,7 @@ from streamreg.core.simd import (
 )
 from streamreg.online import fields as f
 from streamreg.online.lanes import AVERAGING, averaged, blended, follow_residual, reblend, refresh, reward
-from streamreg.online.penalty import caught_up, clock, settle, shown, shrunk
+from streamreg.online.penalty import caught_up, clock, cost, settle, shown, shrunk
 from streamreg.online.scaling import mend, standardise, tally
 
 HUBER_K = 1.345
@@ -247,11 +247,19 @@ def _run(call: Pointer, lanes: Lanes) -> float:
             # The implicit step: its size allows for the error that it removes, so it cannot overshoot.
             damping = 1.0 / fma(reach, w, 1.0)
             errors = errors * (damping * w)
+            error = clamp(error, bound)
+            regret = clamp((margins - mixed) * inverse, 100.0) * (error * w)
             if penalised:
+                # Judged by loss alone, the blend would favour the lanes that shrink least. A sparse
+                # term's penalty is charged on the rows that have it.
+                costs = get(head, f.PENALTY, lanes)
+                for a in range(terms):
+                    record = floats_at(active[a])
+                    costs = fma(cost(head, shown(head, record, lanes)), now / (record[f.SEEN] + 1), costs)
+                regret += clamp((total(blend * costs) - costs) * inverse * inverse, 100.0)
                 mean = get(head, f.DAMPING, lanes)
                 put(head, f.DAMPING, fma(damping - mean, 1 / min(now + 1, 64.0), mean))
-            error = clamp(error, bound)
-            reward(head, (margins - mixed) * inverse, error * w)
+            reward(head, regret)
             if batch == 1:
                 follow_residual(head, residual, error, curvature, inverse)
             if now < 1024 or int(now) & 3 == 0:
