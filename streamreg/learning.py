@@ -2,8 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -55,40 +56,50 @@ def equip(run: Run) -> None:
 class Learning:
     """`on_report` is called at fixed row counts and with each alert."""
 
-    def __init__(self, run: Run, on_report: Callable[[list[dict[str, Any]]], None]) -> None:
-        self.run, self.on_report = run, on_report
-        # The reference needs rows in order but not the learner's results, so it runs beside it.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="streamreg-reference")
-        self._jobs: deque[Future[None]] = deque()
+    def __init__(self, run: Run, on_report: Callable[[list[dict[str, Any]]], None], threads: int = 1) -> None:
+        self.run, self.on_report, self.threads = run, on_report, threads
+        # The reference does not need the learner's results, so it runs beside it: in order on one thread,
+        # or on several where the columns are so many that it is most of the work.
+        self._ordered, self._any = ThreadPoolExecutor(1), ThreadPoolExecutor(threads)
+        self._jobs: deque[Future[Any]] = deque()
+        self._divided = False
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        for pool in self._ordered, self._any:
+            pool.shutdown(cancel_futures=True)
 
     def drain(self, leave: int = 0) -> None:
         """Wait until the reference has all the rows that the learner has."""
-        while len(self._jobs) > leave:
-            try:
-                self._jobs.popleft().result()
-            except TooManyTerms:
-                self._drop_reference()
+        with self._within_limit():
+            while len(self._jobs) > leave:
+                if (found := self._jobs.popleft().result()) and self.run.exact is not None:
+                    self.run.exact.join(*found)
 
-    def _drop_reference(self) -> None:
-        self._jobs.clear()
-        self.run.exact = None
-        self.run.notes["reference"] = (
-            f"There is no reference: it takes at most {limits.TERMS:,} terms, and {self.run.encoder.widest()}"
-        )
+    @contextmanager
+    def _within_limit(self) -> Iterator[None]:
+        try:
+            yield
+        except TooManyTerms:
+            self._jobs.clear()
+            self.run.exact = None
+            self.run.notes["reference"] = (
+                f"There is no reference: it takes at most {limits.TERMS:,} terms, and {self.run.encoder.widest()}"
+            )
 
     def _accumulate(self, block: Block) -> None:
+        if self.run.exact is None:
+            return
         large = len(block) * (block.width + 8) >= _WORTH_A_THREAD
-        self.drain(int(large))
-        if self.run.exact is not None and large:
-            self._jobs.append(self._thread.submit(self.run.exact.add, block))
-        elif self.run.exact is not None:
-            try:
-                self.run.exact.add(block)
-            except TooManyTerms:
-                self._drop_reference()
+        divided = large and self.run.exact.is_divisible(block)
+        self.drain(0 if not large or divided != self._divided else self.threads if divided else 1)
+        self._divided, exact = divided, self.run.exact
+        if exact is not None and large:
+            self._jobs.append(
+                self._any.submit(exact.apart, block) if divided else self._ordered.submit(exact.add, block)
+            )
+        elif exact is not None:
+            with self._within_limit():
+                exact.add(block)
 
     def align(self, positive: int | None) -> None:
         """Follow a schema that has just met the target's first value, or its second class."""

@@ -89,9 +89,8 @@ class Loop:
             self.scheduler = stack.enter_context(Scheduler(self.reading.scheduler))
             progress, server = self._views(stack)
             self._start()
-            self.learning = stack.enter_context(
-                closing(Learning(self.run, lambda alerts: self.reporter.report(alerts)))
-            )
+            self.learning = Learning(self.run, lambda alerts: self.reporter.report(alerts), self.scheduler.threads)
+            stack.callback(self.learning.close)
             try:
                 self._open_files()
                 self.reporter = Reporter(

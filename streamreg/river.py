@@ -95,7 +95,12 @@ class _Wrapper(base.Estimator):
         """The frame's columns in the model's order, if they are all numbers that it knows as dense."""
         columns = self._rows.columns
         frame = X if hasattr(X, "iloc") else nw.from_native(X, eager_only=True)
-        names = frame.columns.tolist() if frame is X else frame.columns
+        # Listing pandas' names costs more than learning a small batch, and slices of one frame share them.
+        if frame is not X or not frame.columns.is_(self._rows._index):
+            self._rows._index, self._rows._names = (
+                (frame.columns, frame.columns.tolist()) if frame is X else (None, frame.columns)
+            )
+        names = self._rows._names
         in_order = names == list(columns)
         if not (in_order or all(name in columns for name in names)):
             return None

@@ -132,6 +132,7 @@ class Run(Saved):
         """What `--json` prints. A live view passes the last `solution` that it had time for."""
         encoder, schema, reference = self.encoder, self.encoder.schema, solution or self.reference
         summary: dict[str, Any] = {"target": _spelt(schema.response), "rows": self.rows}
+        summary["rows"]["skipped"].setdefault("missing target", 0)
         if schema.labels is not None:
             summary["classes"] = schema.labels.summary()
         if self.online is not None and self.metrics is not None:
@@ -154,6 +155,8 @@ class Run(Saved):
         if labels is not None and len(labels.names) == 1:
             notes.append(f"All rows so far are of one class, {labels.names[0]!r}")
         for name, levels in self.encoder.levels.items():
+            if twins := levels.twins():
+                notes.append(f"{name} has separate levels that differ only in letter case: {', '.join(twins)}")
             if levels.hashed >= 0:
                 notes.append(f"The first {len(levels.slots) - 1:,} levels of {name} have names; the others are hashed")
         for name, rows in self.encoder.outside.items():

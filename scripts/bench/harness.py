@@ -35,22 +35,24 @@ def header() -> None:
     print("| Job | streamreg | Against | Its time | Ratio | Target |\n| --- | --- | --- | --- | --- | --- |")
 
 
-def race(job: str, rows: int | None, ours: Callable, *peers: tuple[str, Callable, str], rounds: int = 3) -> None:
+def race(job: str, rows: int | None, ours: Callable, *peers: tuple, rounds: int = 3) -> None:
     """Run all in turn, `rounds` times after a warm-up of ours, and print each one's best.
 
     A peer's target is "≥ N" for how many times as fast we must be, or "≤ N" for our share of a limit's time.
+    A fourth item, N, says that it does 1/N of the rows.
     """
     ours()
     best = [float("inf")] * (1 + len(peers))
     for _ in range(rounds):
         for k, run in enumerate([ours, *(peer[1] for peer in peers)]):
-            if best[k] > 20 and best[k] != float("inf"):  # a slow peer's noise does not matter
+            if k and 7 < best[k] < float("inf"):  # a slow peer's noise does not matter
                 continue
             started = time.perf_counter()
             run()
             best[k] = min(best[k], time.perf_counter() - started)
+    best[1:] = [seconds * (*peer, 1)[3] for seconds, peer in zip(best[1:], peers, strict=True)]
     times = [f"{seconds / rows * 1e9:,.0f} ns" if rows else f"{seconds:.2f} s" for seconds in best]
-    for k, (name, _, target) in enumerate(peers, 1):
+    for k, (name, _, target, *_) in enumerate(peers, 1):
         limit = target.startswith("≤")
         ratio = best[0] / best[k] if limit else best[k] / best[0]
         bound = float(target[1:] or 0)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 
 import numpy as np
 import psutil
@@ -47,7 +46,7 @@ def _late_labels(step: int = 10_000, rows: int = 20_000_000) -> None:
         stderr=subprocess.DEVNULL,
     ) as process:
         process.stdin.write(b"id,a,b,y\n")
-        labels, blank, started = None, pa.nulls(step, pa.float64()), time.perf_counter()
+        labels, blank = None, pa.nulls(step, pa.float64())
         for start in range(0, rows, step):
             ids, (a, b, noise) = np.arange(start, start + step), random.normal(size=(3, step)).round(4)
             for table in filter(None, [pa.table([ids, a, b, blank], list("iaby")), labels]):
@@ -59,6 +58,4 @@ def _late_labels(step: int = 10_000, rows: int = 20_000_000) -> None:
             sizes.append(psutil.Process(process.pid).memory_info().rss / 1e6)
         process.stdin.close()
     quarters = ", ".join(f"{max(part):,.0f}" for part in np.array_split(sizes, 4))
-    print(
-        f"| 20 million live rows with late labels and the server on, by quarter ({time.perf_counter() - started:.0f} s) | {quarters} MB |"
-    )
+    print(f"| 20 million live rows with late labels and the server on, in each quarter | {quarters} MB |")

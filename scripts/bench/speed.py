@@ -259,7 +259,12 @@ def feed() -> None:
         with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
             quiet([*COMMAND, "fit", "-", "--target", "y"], stdin=cat.stdout)
 
-    race("`fit -`, whole process", rows, piped, ("`json.loads` + River", partial(peers.river_lines, path, rows), "≥ 8"))
+    race(
+        "`fit -`, whole process",
+        rows,
+        piped,
+        ("`json.loads` + River", partial(peers.river_lines, path, rows // 20), "≥ 8", 20),
+    )
     records = pd.read_json(path, lines=True, nrows=200_000).to_dict("records")
     race("`fit` on a generator of dicts", len(records), lambda: sr.fit(iter(records), "y"))
 
@@ -280,5 +285,5 @@ def feed() -> None:
         process.stdin.close()
     median, tail = np.percentile(waits, [50, 99])
     print(
-        f"\nFrom a lone record to its prediction: median {median:.1f} ms, 99th percentile {tail:.1f} ms, the first {waits[0]:.0f} ms."
+        f"\nRecord to prediction: median {median:.0f} ms, 99th percentile {tail:.0f} ms, the first {waits[0]:.0f} ms."
     )

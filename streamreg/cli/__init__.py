@@ -1,9 +1,13 @@
 """The `streamreg` command."""
 
 import os
+import signal
 import sys
 from typing import NoReturn
 
+import typer
+
+from streamreg.cli.commands import app
 from streamreg.core.errors import StreamregError, first_line
 from streamreg.monitor.words import printable
 
@@ -15,12 +19,12 @@ def _fail(message: str) -> int:
 
 def run(arguments: list[str]) -> int:
     """Run a command line, and give its exit status."""
-    from streamreg.cli.commands import app
-
     try:
         return app(arguments or ["--help"], prog_name="streamreg", standalone_mode=False) or 0
     except StreamregError as error:
         return _fail(str(error))
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
     except BrokenPipeError:  # as in `streamreg predict ... | head`
         return 141
     except OSError as error:
@@ -34,6 +38,7 @@ def run(arguments: list[str]) -> int:
 def main() -> NoReturn:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no output is left half written
     status = run(sys.argv[1:])
     try:
         sys.stdout.flush()

@@ -1,15 +1,17 @@
 """Rows as numbers: what the learners and the accumulator take."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streamreg.core.jit import inline, kernel
 from streamreg.core.simd import WIDTH, Pointer, floats_at, if_less, load, magnitude, splat, total
 from streamreg.core.state import Saved, require, shaped
+
+_integer_at = ctypes.c_ssize_t.from_address
 
 
 @dataclass
@@ -22,7 +24,8 @@ class Layout(Saved):
 
 
 def address(array: np.ndarray | None) -> int:
-    return 0 if array is None else array.__array_interface__["data"][0]
+    """`array.ctypes.data` in a tenth of the time: in NumPy's C ABI, the pointer follows the object's header."""
+    return 0 if array is None else _integer_at(id(array) + object.__basicsize__).value
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -47,6 +50,9 @@ class Block(Saved):
     weights: np.ndarray | None = None
     layout: Layout = field(default_factory=Layout)
 
+    # Worked out on first use. Before Python 3.12, a cached_property would make threads take turns.
+    _addresses = _gaps = _stride = cast(Any, None)
+
     def _restore(self) -> None:
         rows = (len(self.target),)
         require(all(shaped(column, rows) for column in [*self.dense, self.target]))
@@ -61,28 +67,24 @@ class Block(Saved):
     def width(self) -> int:
         return len(self.dense)
 
-    @cached_property
-    def _places(self) -> tuple[np.ndarray, int]:
-        if isinstance(self.dense, list):
-            return np.array([address(column) for column in self.dense], np.int64), 1
-        across, along = self.dense.strides
-        return address(self.dense) + across * np.arange(self.width, dtype=np.int64), along // 8
-
     @property
     def addresses(self) -> np.ndarray:
-        return self._places[0]
+        if self._addresses is None:
+            if isinstance(self.dense, list):
+                self._addresses = np.array([address(column) for column in self.dense], np.int64)
+            else:
+                self._addresses = np.arange(self.width, dtype=np.int64) * self.dense.strides[0] + address(self.dense)
+        return self._addresses
 
     @property
     def stride(self) -> int:
-        return self._places[1]
-
-    @cached_property
-    def _gaps(self) -> np.ndarray:
-        return _count_gaps(self.addresses, self.stride, len(self))
+        return self._stride or (1 if isinstance(self.dense, list) else self.dense.strides[1] // 8)
 
     @property
     def gaps(self) -> np.ndarray:
         """How many values each dense column lacks."""
+        if self._gaps is None:
+            self._gaps = _count_gaps(self.addresses, self.stride, len(self))
         return self._gaps
 
     def take(self, rows: slice | np.ndarray) -> "Block":
@@ -99,15 +101,15 @@ class Block(Saved):
             self.layout,
         )
         if isinstance(rows, slice):
-            taken._places = self.addresses + 8 * self.stride * rows.indices(len(self))[0], self.stride
-        if "_gaps" in vars(self) and not self.gaps.any():
+            taken._addresses, taken._stride = self.addresses + 8 * self.stride * rows.indices(len(self))[0], self.stride
+        if self._gaps is not None and not self._gaps.any():
             taken._gaps = self.gaps
         return taken
 
     def retarget(self, target: np.ndarray, weights: np.ndarray | None) -> "Block":
         """The same features with another target and other weights."""
         block = replace(self, target=target, weights=weights)
-        block._places, block._gaps = self._places, self.gaps
+        block._addresses, block._stride, block._gaps = self.addresses, self.stride, self.gaps
         return block
 
     def widened(self, width: int, layout: Layout) -> "Block":

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from streamreg.core.block import Block, joined
+from streamreg.core.block import Block, Layout, joined
 from streamreg.core.linear import Linear
 from streamreg.core.state import Saved
 from streamreg.core.terms import Term
@@ -57,6 +57,20 @@ class Reference(Saved):
                 self._absorb(None)
             elif len(self.pending) > 64:  # a quiet feed brings a row at a time
                 self.pending = [joined(self.pending)]
+
+    def is_divisible(self, block: Block) -> bool:
+        """Whether a block's moments can be found `apart`, and are enough work for that to pay."""
+        return self.loss == "linear" and not self.half_life and block.width >= 48 + block.layout.slot_count
+
+    @staticmethod
+    def apart(block: Block) -> tuple[Moments, Layout]:
+        moments = Moments()
+        moments.add(block)
+        return moments, block.layout
+
+    def join(self, moments: Moments, layout: Layout) -> None:
+        self.moments.extend(moments.width, layout)
+        self.moments.absorb(moments, np.arange(moments.width))
 
     def _block_rows(self) -> int:
         """More terms make a solve dearer, so it is spread over more rows, as far as memory allows."""

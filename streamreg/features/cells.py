@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamreg.core.errors import StreamregError, shown
 from streamreg.sources import spelling
 
 Cells = tuple[np.ndarray, np.ndarray | None]  # the values, and which are unreadable if any may be
 
+FLOAT = pa.float64()
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = (
     rf"(?i)^([a-z]{{3,9}},? )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
@@ -51,21 +51,17 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def view(column: pa.Array, dtype: type, fill: float) -> np.ndarray:
     """A primitive column's own memory, or a copy with `fill` for its nulls."""
-    if column.null_count == len(column):
-        return np.full(len(column), fill, dtype)
-    values: np.ndarray = np.frombuffer(
-        column.buffers()[1], dtype, len(column), column.offset * np.dtype(dtype).itemsize
-    )
-    return np.where(spelling.flags(column.is_null()), fill, values) if column.null_count else values
+    rows, nulls = len(column), column.null_count
+    if nulls == rows:
+        return np.full(rows, fill, dtype)
+    values: np.ndarray = np.ndarray(rows, dtype, column.buffers()[1], column.offset * column.type.byte_width)
+    return np.where(spelling.flags(column.is_null()), fill, values) if nulls else values
 
 
 def _floats(column: pa.Array) -> np.ndarray:
     if pa.types.is_decimal(column.type):  # the direct cast does not round correctly
         column = column.cast(pa.string())
-    return view(column if column.type == _FLOAT else column.cast(_FLOAT, safe=False), np.float64, np.nan)
-
-
-_FLOAT = pa.float64()
+    return view(column if column.type == FLOAT else column.cast(FLOAT, safe=False), np.float64, np.nan)
 
 
 @functools.lru_cache(32)
@@ -77,36 +73,36 @@ def blank(text: pa.Array, na: frozenset[str]) -> np.ndarray:
     return spelling.among(text, spelling.NOT_NUMBERS | na) | spelling.flags(text.is_null())
 
 
-def numbers(column: pa.Array, decimal: str | None, na: frozenset[str], place: str) -> Cells:
+def numbers(column: pa.Array, decimal: str | None, na: frozenset[str]) -> Cells:
     bad = None
-    if column.type == _FLOAT or is_numeric((column := plain(column)).type):
+    if is_numeric((column := plain(column)).type):
         values = _floats(column)
     else:
-        values, bad = _parse(as_text(column), decimal, na, place)
+        values, bad = _parse(as_text(column), decimal, na)
     for sentinel in _sentinels(na) if na else ():
         values = np.where(values == sentinel, np.nan, values)
     return values, bad
 
 
-def _parse(text: pa.Array, decimal: str | None, na: frozenset[str], place: str) -> Cells:
-    if decimal in (".", None):
-        try:
-            return _floats(text), None
-        except pa.ArrowInvalid:
-            pass
+def plain_numbers(text: pa.Array) -> np.ndarray | None:
+    """The values, if every cell is a number in the plain spelling."""
+    try:
+        text[:16].cast(FLOAT)  # a failing cast is slow, in proportion to the cells that fail
+        return _floats(text)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _parse(text: pa.Array, decimal: str | None, na: frozenset[str]) -> Cells:
+    if decimal in (".", None) and (values := plain_numbers(text)) is not None:
+        return values, None
     absent = blank(pc.utf8_trim_whitespace(text), na)
     text = spelling.bare(text)
     decimal = decimal or spelling.decimal_marks({"": text}, None).get("", ".")
-    if decimal == spelling.AMBIGUOUS:
-        doubtful = pc.match_substring_regex(text, r"\d[.,]\d")
-        if spelling.flags(doubtful).any():
-            raise StreamregError(
-                f"{place}: {shown(text.filter(doubtful)[0])} is ambiguous, since its mark could set off decimals or "
-                "thousands; give the decimal mark with --decimal . or --decimal ,"
-            )
-        decimal = "."
+    doubtful = spelling.matching(text, "[.,]") if decimal == spelling.AMBIGUOUS else np.False_
+    decimal = "." if decimal == spelling.AMBIGUOUS else decimal
     absent |= blank(text, na)
-    good = spelling.is_number(text, decimal) & ~absent
+    good = spelling.is_number(text, decimal) & ~absent & ~doubtful
     values = np.full(len(text), np.nan)
     values[good] = _floats(spelling.ungrouped(select(text, good), decimal))
     values[spelling.flags(pc.ends_with(text, "%"))] /= 100
@@ -129,7 +125,7 @@ def booleans(column: pa.Array, na: frozenset[str]) -> Cells:
     return values[codes], np.append(~(true | false | blank(words, na)), False)[codes]
 
 
-def times(column: pa.Array, na: frozenset[str], place: str) -> Cells:
+def times(column: pa.Array, na: frozenset[str]) -> Cells:
     """Seconds since 1970. A time without a zone counts as UTC, and a number is taken as it is."""
     column = plain(column)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
@@ -138,21 +134,17 @@ def times(column: pa.Array, na: frozenset[str], place: str) -> Cells:
     if is_numeric(column.type):
         return _floats(column), None
     text = pc.utf8_trim_whitespace(as_text(column))
-    for kind in pa.timestamp("ns", "UTC"), pa.timestamp("ns"), _FLOAT:
+    for kind in pa.timestamp("ns", "UTC"), pa.timestamp("ns"), FLOAT:
         try:
-            return times(text.cast(kind), na, place)
+            return times(text.cast(kind), na)
         except pa.ArrowInvalid:
             pass
     import pandas as pd
 
-    day_or_month = pc.match_substring_regex(text, r"^\d\d?[-/]\d\d?[-/]")
-    if spelling.flags(day_or_month).any():
-        raise StreamregError(
-            f"{place}: {shown(text.filter(day_or_month)[0])} could have its day or its month first; write dates "
-            "as 2024-01-31"
-        )
     values, series = np.full(len(text), np.nan), text.to_pandas()
-    dated, dotted = spelling.matching(text, DATE), spelling.matching(text, r"^\d\d?\.")
+    # 01/02/2024 could have its day or its month first, so it is not read. With dots, the day comes first.
+    dated = spelling.matching(text, DATE) & ~spelling.matching(text, r"^\d\d?[-/]\d\d?[-/]")
+    dotted = spelling.matching(text, r"^\d\d?\.")
     for rows, day_first in (dated & dotted, True), (dated & ~dotted, False):
         parsed = pd.to_datetime(series[rows], format="mixed", dayfirst=day_first, utc=True, errors="coerce")
         values[rows] = (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds()

@@ -31,7 +31,7 @@ def has_values(column: pa.Array, na: frozenset[str]) -> bool:
     if column.null_count == len(column):
         return False
     if cells.is_numeric(column.type):
-        return bool(np.isfinite(cells.numbers(column, None, na, "")[0]).any())
+        return bool(np.isfinite(cells.numbers(column, None, na)[0]).any())
     return len(present(column, na)) > 0
 
 
@@ -47,24 +47,21 @@ def kind_of(column: pa.Array, untyped: bool, na: frozenset[str]) -> str:
         return TIME
     if not cells.is_text(kind):
         return CATEGORY
-    if untyped:
-        try:
-            column.cast(pa.float64())
-            return NUMBER
-        except pa.ArrowInvalid:
-            pass
+    if untyped and cells.plain_numbers(column) is not None:
+        return NUMBER
     text = present(column, na)
     words = {word.lower() for word in text.unique()[:32].to_pylist()}
     spelt = words & (spelling.TRUE | spelling.FALSE)
     if words in ({"t", "f"}, {"y", "n"}) or (spelt and words - spelt <= {"0", "1", "t", "f", "y", "n"}):
         return BOOLEAN
     if untyped:
-        bare = spelling.bare(text)
+        bare = spelling.bare(text[:1000])
         numeric = spelling.is_number(bare, ".") | spelling.is_number(bare, ",")
         # Stray words among numbers are errors to report. Words that recur among a few codes (1, 2, 3+) are levels.
         strays, distinct = (~numeric).sum(), len(cells.select(bare, numeric).unique())
-        codes = distinct <= 20 and strays >= max(5, len(text) / 20)
-        if numeric.mean() >= 0.5 and not codes:
+        codes = distinct <= 20 and strays >= max(5, len(bare) / 20)
+        few_words = distinct > 20 and len(cells.select(bare, ~numeric).unique()) <= 3
+        if (numeric.mean() >= 0.5 and not codes) or few_words:
             return NUMBER
     dated = spelling.matching(text, cells.DATE) | spelling.matching(text, cells.CLOCK)
     return TIME if dated.mean() >= 0.9 else CATEGORY

@@ -1,6 +1,7 @@
 """Categorical columns: cells to level names, and names to the slots that models know them by."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from streamreg.features import cells
 from streamreg.sources import spelling
 
 JOINER = "\x1f"  # between the levels of an interaction
+_WORDS = re.compile(r"[^\W\d_]\D{2,}")
 _BOOLEAN = re.compile("true|false", re.IGNORECASE)
 
 
@@ -62,12 +64,25 @@ def coded(column: pa.Array, absent: frozenset[str]) -> Coded:
         text = spelling.texts("" if name in ("inf", "-inf") else name for name in names)
     else:
         text = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells.as_text(values)), r"^(-?\d+)[.,]0+$", r"\1")
-    names = [*text.to_pylist(), ""]
+    names = [name if not name or name.isascii() else _composed(name) for name in [*text.to_pylist(), ""]]
     for k in np.flatnonzero(spelling.among(text, absent) | spelling.flags(text.is_null())).tolist():
         names[k] = ""
     if len(names) < 16:
         names = [name.lower() if _BOOLEAN.fullmatch(name) else name for name in names]
     return Coded(cells.view(column.indices.cast(pa.int32()), np.int32, len(names) - 1), names)
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name.replace("\u00a0", " "))
+
+
+def _word(name: str) -> str | None:
+    """What Male, male and MALE share. Short codes, such as the genotypes Aa and AA, and ids keep their case."""
+    if not _WORDS.fullmatch(name) or not (
+        name.islower() or name.isupper() or name.istitle() or name == name.capitalize()
+    ):
+        return None
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def absent_words(na: frozenset[str], na_is_level: bool) -> frozenset[str]:
@@ -91,25 +106,33 @@ class Levels(Saved):
         self.missing = 0  # rows
         layout.blanks.append(layout.slot_count)
         layout.slot_count += 1
+        self._restore()
 
     def _restore(self) -> None:
         require(all(type(slot) is int and slot >= 0 for slot in self.slots.values()))
+        self._words: dict[str | None, int] = {word: slot for name, slot in self.slots.items() if (word := _word(name))}
 
     def find(self, names: list[str], layout: Layout | None) -> np.ndarray:
         """The slots of these levels. New ones get a slot in `layout`; without one, -1."""
         known = self.slots
-        slots = [known.get(name, -1) for name in names]
-        if -1 in slots:
-            for k in [k for k, slot in enumerate(slots) if slot < 0]:
-                if layout is not None and self.hashed < 0 and names[k] not in known:
-                    if len(known) <= limits.NAMED_LEVELS:
-                        known[names[k]] = layout.slot_count
-                        layout.slot_count += 1
-                    else:
-                        self.hashed = layout.slot_count
-                        layout.slot_count += limits.HASHED_LEVELS
-                if names[k] in known:
-                    slots[k] = known[names[k]]
-                elif self.hashed >= 0:
-                    slots[k] = self.hashed + xxhash.xxh3_64_intdigest(names[k].encode()) % limits.HASHED_LEVELS
-        return np.array(slots, np.int32)
+        return np.array([known[name] if name in known else self._meet(name, layout) for name in names], np.int32)
+
+    def _meet(self, name: str, layout: Layout | None) -> int:
+        if (word := _word(name)) in self._words:
+            return self._words[word]
+        if layout is not None and self.hashed < 0:
+            if len(self.slots) <= limits.NAMED_LEVELS:
+                self.slots[name] = layout.slot_count
+                self._words |= {word: layout.slot_count} if word else {}
+                layout.slot_count += 1
+                return self.slots[name]
+            self.hashed = layout.slot_count
+            layout.slot_count += limits.HASHED_LEVELS
+        if self.hashed >= 0:
+            return self.hashed + xxhash.xxh3_64_intdigest((word or name).encode()) % limits.HASHED_LEVELS
+        others = {self.slots.get(name.upper()), self.slots.get(name.lower())} - {None}  # ua for UA
+        return others.pop() or -1 if len(others) == 1 else -1
+
+    def twins(self) -> list[str]:
+        """Some levels that differ only in letter case."""
+        return [f"{name} and {name.upper()}" for name in self.slots if name != name.upper() in self.slots][:3]

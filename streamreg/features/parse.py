@@ -12,13 +12,14 @@ import pyarrow as pa
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, shown
 from streamreg.core.tally import Tally
-from streamreg.features import kinds, levels
+from streamreg.features import cells, kinds, levels
 from streamreg.features.factors import Factor, columns_in, evaluate
 from streamreg.features.levels import Coded
 from streamreg.features.schema import Schema
+from streamreg.sources import spelling
 from streamreg.sources.base import Batch, Piece, Request
 
-_EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date"}
+_EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date with a clear day and month, such as 2024-01-31"}
 
 
 @dataclass
@@ -77,11 +78,22 @@ class _Parsing:
     def number(self, name: str) -> np.ndarray:
         if name not in self.values:
             self.values[name], bad = self.schema.numbers(self.batch, name)
-            if bad is not None:
-                kind = self.schema.kinds.get(name, kinds.TIME)
-                remedy = "mend it, or name it with --na" + (", or use -c" if name not in self.schema.roles else "")
-                self._fault(bad, "unreadable value", name, f"is not {_EXPECTED.get(kind, 'a number')}; {remedy}")
+            if bad is not None and bad.any():
+                self._unreadable(name, bad)
         return self.values[name]
+
+    def _unreadable(self, name: str, bad: np.ndarray) -> None:
+        kind = self.schema.kinds.get(name, kinds.TIME)
+        if kind not in _EXPECTED:
+            text = spelling.bare(cells.as_text(self.batch.columns[name]))
+            doubtful = bad & spelling.is_number(text, ".") & spelling.is_number(text, ",")
+            problem = (
+                "is ambiguous, since its mark could set off decimals or thousands; give --decimal . or --decimal ,"
+            )
+            self._fault(doubtful, "ambiguous number", name, problem + " (the decimal mark)")
+            bad = bad & ~doubtful
+        remedy = "mend it, name it with --na" + (", use -c" if name not in self.schema.roles else "")
+        self._fault(bad, "unreadable value", name, f"is not {_EXPECTED.get(kind, 'a number')}; {remedy}")
 
     def _inputs(self, columns: Any) -> dict[str, np.ndarray]:
         return {name: self.number(name) for name in columns}
@@ -100,7 +112,7 @@ class _Parsing:
         found = [labels.index(name) if name else np.nan for name in coded.names]
         if None in found:
             classes = " and ".join(map(shown, labels.names))
-            problem = f"is a third class, after {classes}; a logistic model takes two, so mend it or name it with --na"
+            problem = f"is a third class, after {classes}; a logistic model takes two, so mend it, name it with --na"
             self._fault(
                 np.array([index is None for index in found])[coded.codes],
                 "third class",

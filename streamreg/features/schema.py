@@ -137,12 +137,13 @@ class Schema(Saved):
         column, kind = batch.columns.get(name), self.kinds.get(name)
         if column is None:
             return np.full(batch.rows, np.nan), None
+        if column.type == cells.FLOAT and not self.na:
+            return cells.view(column, np.float64, np.nan), None
         if kind == BOOLEAN:
             return cells.booleans(column, self.absent)
-        place = f"{batch.name}, column {shown(name)}"
         if kind == TIME or (name == self.time and kind != NUMBER):
-            return cells.times(column, self.absent, place)
-        return cells.numbers(column, batch.decimals.get(name), self.absent, place)
+            return cells.times(column, self.absent)
+        return cells.numbers(column, batch.decimals.get(name), self.absent)
 
     def coded(self, batch: Batch, name: str) -> levels.Coded:
         if name not in batch.columns:

@@ -1,7 +1,7 @@
 """Alerts when the loss rises, from River's Page-Hinkley test.
 
-It is fed one score for each 128 rows: the mean absolute error of the learner's watch lane, capped so that heavy tails cannot raise
-an alarm, in standard deviations from its recent level.
+It is fed one score for each 128 rows: the mean absolute error of the learner's watch lane, capped so that
+heavy tails cannot raise an alarm, in standard deviations from its recent level.
 """
 
 import functools

@@ -19,7 +19,7 @@ def printable(text: str) -> str:
 
 def rows_line(rows: dict[str, Any]) -> str:
     line = f"{rows['read']:,} rows read, {rows['used']:,} used"
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["skipped"].items())
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["skipped"].items() if count)
     return f"{line}; skipped: {reasons}" if reasons else line
 
 

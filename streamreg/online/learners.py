@@ -96,7 +96,8 @@ class Learner(Saved):
         if self._view is not None and not self._view.is_plain():
             raise StreamregError("this learner takes encoded columns; use run.predict, or fit with resume=True")
         width = self.weights_.width if "weights_" in vars(self) else None
-        return to_block(X, y, sample_weight, names=self._names, width=width)
+        names = self._names if self._view is None else list(self._view.dense)
+        return to_block(X, y, sample_weight, names=names, width=width)
 
     def _fitted(self) -> Weights:
         if "weights_" not in vars(self):
@@ -194,7 +195,7 @@ class LogisticSGD(Learner):
     @property
     def classes_(self) -> np.ndarray:
         self._fitted()
-        found = self.labels_
+        found = self.labels_ if self._view is None else list(self._view.schema.labels.summary().values())
         if len(found) == 1 and found[0] in (0, 1):
             return np.array([0, 1], type(found[0]))
         return np.array(found)

@@ -24,6 +24,9 @@ class Rows(Saved):
     `levels` gives the slots of names, as `features.levels.Levels` does.
     """
 
+    _index: Any = None  # the last data frame's columns,
+    _names: Any = None  # and their list
+
     def __init__(self, weights: Weights, levels: Any, layout: Layout) -> None:
         self.weights, self.levels, self.layout = weights, levels, layout
         self.columns: dict[Hashable, int] = {}

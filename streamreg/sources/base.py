@@ -1,5 +1,6 @@
 """What all sources have in common."""
 
+import functools
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -65,7 +66,8 @@ class Request:
 
     def chunk_rows(self, reading: Reading, width: int) -> int:
         """By default, as many rows as stay in the processor's last cache."""
-        return reading.chunk_rows or min(max(_CHUNK_CELLS // max(width, 1), 2048), 1 << 17)
+        fitting = _CHUNK_CELLS // max(width, 1)
+        return min(reading.chunk_rows or min(max(fitting, 2048), 1 << 17), max(16 * fitting, 200))
 
 
 @dataclass
@@ -168,8 +170,16 @@ def folded(name: object) -> str:
 
 def match(names: Sequence[Any], request: Request, source: str, records: bool = False) -> dict[str, int]:
     """Where each requested column is among a source's `names`, whatever their padding and letter case."""
+    try:
+        return _match(tuple(map(str, names)), request, records)
+    except StreamregError as error:
+        raise StreamregError(f"{source} {error}") from None
+
+
+@functools.lru_cache(8)  # each piece of each file asks
+def _match(names: tuple[str, ...], request: Request, records: bool) -> dict[str, int]:
     if len(names) > limits.COLUMNS:
-        raise StreamregError(f"{source} has {len(names):,} columns, and the limit is {limits.COLUMNS:,}")
+        raise StreamregError(f"has {len(names):,} columns, and the limit is {limits.COLUMNS:,}")
     exact = _places(map(tidy, names))
     loose: dict[str, list[int]] = {}
     found: dict[str, list[int]] = {}
@@ -177,12 +187,12 @@ def match(names: Sequence[Any], request: Request, source: str, records: bool = F
         if column not in exact:
             loose = loose or _places(map(folded, names))
         places = exact.get(column) or exact.get(tidy(column)) or loose.get(folded(column))
-        if records and places and tidy(names[places[0]]) in set(request.columns) - {column}:
+        if records and places and column not in exact and tidy(names[places[0]]) in request.columns:
             continue  # keys that differ only in case are two columns
         if places:
             found[column] = places
         elif not records:
-            raise StreamregError(f"{source} has no column {shown(column)}; {suggestion(column, filter(None, exact))}")
+            raise StreamregError(f"has no column {shown(column)}; {suggestion(column, filter(None, exact))}")
     if request.others or (records and request.new_keys):
         taken = {places[0] for places in found.values()}
         rest = {name: places for name, places in exact.items() if name and places[0] not in taken}
@@ -191,8 +201,7 @@ def match(names: Sequence[Any], request: Request, source: str, records: bool = F
     for column, places in found.items():
         if len(places) > 1:
             raise StreamregError(
-                f"{source} has two columns named {shown(column)} (numbers {places[0] + 1} and {places[1] + 1}); "
-                "rename one"
+                f"has two columns named {shown(column)} (numbers {places[0] + 1} and {places[1] + 1}); rename one"
             )
     return {tidy(names[at[0]]) if request.own_names else column: at[0] for column, at in found.items()}
 

@@ -19,12 +19,13 @@ _NULLS = sorted({spelt for word in spelling.MISSING for spelt in (word, word.upp
 class CsvPiece(Stretch):
     dialect: Dialect
     decimal: str | None
-    suspect: bool  # the planner saw a quote that does not close
+    quoted: bool  # whether it has any quote
+    suspect: bool  # the planner saw one that does not close
 
     def read(self, request: Request) -> Batch:
         dialect, data = self.dialect, self.utf8()
         places = match(dialect.names, self.without_partition(request), self.name)
-        marks = {name: self.decimal or dialect.decimals.get(str(i)) for name, i in places.items()}
+        marks = {name: self.decimal or dialect.decimals.get(f"column {i}") for name, i in places.items()}
         # pyarrow takes one decimal mark. A column that has shown none could go either way, so it is
         # tried as integers where a wrong guess could misread it.
         point = "," if "," in marks.values() else "."
@@ -35,14 +36,15 @@ class CsvPiece(Stretch):
             if name in request.numeric and marks[name] in (point, None)
         }
         faults: dict[int, tuple[str, str]] = {}
-        table = None if self.suspect else _parse(data, dialect, places, types, point)
+        table = None if self.suspect else _parse(data, dialect, places, types, point, self.quoted)
         if table is None or self._may_hold_header(table, types):
             data, faults = self._mended(data)
             table = _parse(data, dialect, places, types, point)
         if table is None:
             table = _parse(data, dialect, places, {}, point)
         if table is None:
-            raise StreamregError(f"{self.name} is not {self.encoding} text after line {self.line}; give --encoding")
+            raise StreamregError(f"{self.name} cannot be read as CSV after line {self.line}; check --format")
+        table = table.combine_chunks()
         columns = {name: whole(table.column(str(i))) for name, i in places.items()}
         decimals = {name: mark for name, mark in marks.items() if mark}
         unmarked = {n: c for n, c in columns.items() if n in request.numeric - decimals.keys() and c.type == "string"}
@@ -61,6 +63,8 @@ class CsvPiece(Stretch):
         """Drop what is no row, and put an empty row, with a fault, in the place of each broken one."""
         data, width = bytes(data), len(self.dialect.names)
         starts, ends, fields = find_records(data, self.dialect, True)
+        if not _is_utf8(data):
+            fields[[k for k in np.flatnonzero(fields) if not _is_utf8(data[starts[k] : ends[k]])]] = scan.UNDECODABLE
         rows = np.cumsum(fields != scan.NOT_A_ROW) - 1
         parts, faults, done = [], {}, 0
         for k in np.flatnonzero(fields != width).tolist():
@@ -68,6 +72,8 @@ class CsvPiece(Stretch):
             done = ends[k]
             if fields[k] == scan.UNCLOSED:
                 faults[int(rows[k])] = "unclosed quote", "a quote opens here and is not closed; close it"
+            elif fields[k] == scan.UNDECODABLE:
+                faults[int(rows[k])] = "undecodable text", "the row is not UTF-8 text; name its --encoding"
             elif fields[k] != scan.NOT_A_ROW:
                 cut = not data[starts[k] : ends[k]].endswith(b"\n") and fields[k] < width
                 faults[int(rows[k])] = (
@@ -88,6 +94,10 @@ class CsvPiece(Stretch):
             self._starts = starts[fields != scan.NOT_A_ROW]
         start = self._starts[min(row, len(self._starts) - 1)]
         return f"{self.name}, line {self.line + data.count(10, 0, start)}"
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def find_records(
@@ -115,20 +125,20 @@ def _parse(
     places: dict[str, int],
     types: dict[int, pa.DataType],
     point: str,
+    quoted: bool = True,
 ) -> pa.Table | None:
     """The columns at `places`, named by number, as text unless in `types`. None if the piece is not clean."""
     wanted = {str(i): types.get(i, pa.string()) for i in places.values()} or {"0": pa.string()}
     if not len(data):
         return pa.schema(wanted).empty_table()
-    width = len(dialect.names)
+    # Without quotes pyarrow can split at any newline, and it is faster on blocks that stay in cache.
+    width, block = len(dialect.names), len(data) + 1 if quoted else max(1 << 18, len(dialect.names) << 10)
     try:
         return pyarrow.csv.read_csv(
             pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))
-            ),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=block, column_names=list(map(str, range(width)))),
             pyarrow.csv.ParseOptions(
-                delimiter=dialect.delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
+                delimiter=dialect.delimiter, newlines_in_values=quoted, ignore_empty_lines=width > 1
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=wanted, include_columns=list(wanted), null_values=_NULLS, decimal_point=point

@@ -14,17 +14,17 @@ import charset_normalizer
 from streamreg.core.errors import StreamregError
 from streamreg.sources.base import folded, tidy
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
+# Left to choose among all code pages, the library takes short Western text for Central European.
+_NARROW, _WIDE = ["ascii", "utf_8", "cp1252"], ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", " ": "spaces"}
 _TITLE_ROWS = 1000
 NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?")
 
 
-def encoding_of(data: bytes, name: str) -> str:
-    best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=9, preemptive_behaviour=False).best()
-    if best is None:
-        raise StreamregError(f"{name} is not text in a known encoding; name it with --encoding, or give --format")
-    return best.encoding
+def encoding_of(data: bytes, wide: bool = False) -> str:
+    among = _WIDE if wide else _NARROW
+    best = charset_normalizer.from_bytes(data, cp_isolation=among, threshold=9, preemptive_behaviour=False).best()
+    return "utf_8" if best is None else best.encoding
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Dialect:
     names: list[str]
     lines: int  # up to and including the header
     found: bool = True  # whether the header holds a name that was asked for
-    decimals: dict[str, str] = field(default_factory=dict)  # by column number, as text
+    decimals: dict[str, str] = field(default_factory=dict)  # by "column 0" and so on
     notes: list[str] = field(default_factory=list)
 
 

@@ -4,6 +4,7 @@ import lzma
 import os
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -33,7 +34,10 @@ class Files(Source):
         if len(self.files) > 1 and all(file.root == file.path for file in self.files):  # the shell's glob
             root = os.path.dirname(os.path.commonprefix([file.path for file in self.files]))
             self.files = [replace(file, root=root) for file in self.files]
-        self.files = list({file.key: file for file in self.files}.values())
+        given = Counter[str]()
+        for k, file in enumerate(self.files):
+            self.files[k] = replace(file, again=f"#{given[file.key] + 1}") if given[file.key] else file
+            given[file.key] += 1
         if self.files and not reading.follow and not any(file.size or not file.local for file in self.files):
             raise StreamregError(f"{self.files[0].name} is empty; it needs a header and rows")
 
@@ -110,10 +114,7 @@ class Files(Source):
                     yield None
                     continue
                 piece, after = item
-                ended = (
-                    type(piece) is Piece and not piece.lost and not (growing and kind != "parquet" and not file.codec)
-                )
-                piece.marks = {key: after | identity | ({"finished": file.changed} if ended else {})}
+                piece.marks = {key: after | identity | {"finished": after.get("finished") and file.changed}}
                 yield piece
         except (PermissionError, FileNotFoundError) as error:
             raise StreamregError(f"cannot read {file.name}: {first_line(error)}") from None

@@ -10,7 +10,7 @@ from streamreg.core.errors import StreamregError
 from streamreg.sources.base import OneShot, Piece, Reading, Request
 from streamreg.sources.files import Files, finished
 from streamreg.sources.inbox import QUIET
-from streamreg.sources.listing import Damaged, File
+from streamreg.sources.listing import Damaged, File, local_key
 from streamreg.sources.position import Position, Rewritten
 from streamreg.sources.text import CHUNK_BYTES
 
@@ -57,7 +57,7 @@ class Follow(OneShot):
         found = []
         for listing in self.files.listings:
             files = listing.files()
-            inode = marks.get(os.path.realpath(listing.path), {}).get("inode")
+            inode = marks.get(local_key(listing.path), {}).get("inode")
             if inode and [file.inode for file in files] != [inode]:
                 for entry in os.scandir(os.path.dirname(listing.path)):
                     if entry.inode() == inode:

@@ -91,7 +91,9 @@ class Kafka(OneShot):
                     self._assign(new, offsets)
                     assigned += new
                 elif not (assigned or offsets) and looked - started > 15:
-                    raise StreamregError(f"{self.name}: no broker answers with that topic; check the address and name")
+                    raise StreamregError(
+                        f"{self.name}: no broker answers with that topic; check the address, name and settings"
+                    )
             values, origins, lost = [], [], 0
             for message in self.consumer.consume(self.reading.chunk_rows or 4096, QUIET):
                 if (error := message.error()) is None:

@@ -1,6 +1,7 @@
 """From paths, folders, globs and URLs to files."""
 
 import fnmatch
+import functools
 import glob
 import os
 import re
@@ -32,6 +33,11 @@ def public(url: str) -> str:
     return re.sub(r"(?<=://)[^/@]*@|(?<=.)\?.*=.*$", "", url) if "://" in url else url
 
 
+def local_key(path: str) -> str:
+    """A link to a file is a file of its own, as it is to `cat`."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
 def _suffixes(path: str) -> tuple[str, str | None]:
     stem, suffix = os.path.splitext(public(path).lower())
     return (os.path.splitext(stem)[1], _CODECS[suffix]) if suffix in _CODECS else (suffix, None)
@@ -46,14 +52,15 @@ class File:
     size: int
     changed: str  # when, in whatever way the file system says it
     inode: int | None
+    again: str = ""  # tells apart the times that one file was given
 
     @property
     def local(self) -> bool:
         return isinstance(self.system, LocalFileSystem)
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
-        return os.path.realpath(self.path) if self.local else public(self.system.unstrip_protocol(self.path))
+        return (local_key(self.path) if self.local else public(self.system.unstrip_protocol(self.path))) + self.again
 
     @property
     def codec(self) -> str | None:

@@ -85,7 +85,7 @@ def plan(
                 **{"table": table, "rows": rows, "size": rows * row_bytes, **shared},
             )
             made.progress = (start + rows) / max(total, 1)
-            return made, {"offset": start + rows, "digest": digest}
+            return made, {"offset": start + rows, "digest": digest, "finished": start + rows == total}
 
         sizes = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
         group = 0
@@ -105,4 +105,5 @@ def plan(
                         yield piece(at + skip, batch.num_rows - skip, groups, batch.slice(skip))
                     at += batch.num_rows
             group, first = groups[-1] + 1, first + rows
-    yield Piece(), {"offset": total, "digest": digest}
+    if done == total:
+        yield Piece(), {"offset": total, "digest": digest, "finished": True}

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.core import limits
-from streamreg.sources import spelling
+from streamreg.sources import scan, spelling
 from streamreg.sources.base import Batch, Piece, Place, Request, folded, match, whole
 from streamreg.sources.stretch import Stretch
 
@@ -72,18 +72,18 @@ class JsonPiece(Stretch):
             batch = from_records(records, asked, self.name, self.where)
         return self.with_partition(batch, request)
 
-    def _read_clean(self, data: bytes, request: Request) -> Batch | None:
+    def _read_clean(self, data: bytes, request: Request, text: Sequence[str] = ()) -> Batch | None:
         import pyarrow.json
 
         # pyarrow reads objects, not lines. It must agree with a reader of lines, and never see anything else.
-        lines = data.count(b"\n") + (not data.endswith(b"\n"))
-        if not data.startswith(b"{") or data.count(b"\n{") != lines - 1:
+        if not (lines := scan.flat_objects(scan.as_array(data))):
             return None
+        types = dict.fromkeys(request.numeric, pa.float64()) | dict.fromkeys(text, pa.string())
         try:
             table = pyarrow.json.read_json(
                 pa.py_buffer(data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pyarrow.json.ParseOptions(explicit_schema=pa.schema(dict.fromkeys(request.numeric, pa.float64()))),
+                pyarrow.json.ParseOptions(explicit_schema=pa.schema(types)),
             )
             table.validate(full=True)
             names = [name for name in table.column_names if table[name].null_count < lines]
@@ -93,8 +93,8 @@ class JsonPiece(Stretch):
             return None
         places = match(names, request, self.name, records=True)
         columns = {column: whole(table[names[i]]) for column, i in places.items()}
-        if any(pa.types.is_timestamp(c.type) for name, c in columns.items() if name in request.columns):
-            return None  # pyarrow has guessed that some text is a time, and lost its spelling
+        if times := [names[i] for name, i in places.items() if pa.types.is_timestamp(columns[name].type)]:
+            return self._read_clean(data, request, times)  # pyarrow took text for times, and lost its spelling
         return Batch(self.name, columns, lines, self.where, frozenset(columns), True)
 
     def where(self, row: int) -> str:

@@ -1,12 +1,12 @@
-"""Finding where CSV records end, so that pieces can be parsed apart and no quote swallows rows."""
+"""Finding where records end, so that pieces can be parsed apart and no quote swallows rows."""
 
 import numpy as np
 
 from streamreg.core.jit import inline, kernel
 
-_QUOTE, _NEWLINE, _RETURN, _SPACE, _TAB, _HASH = b'"\n\r \t#'
+_QUOTE, _NEWLINE, _RETURN, _SPACE, _TAB, _HASH, _BRACE = b'"\n\r \t#{'
 # What `records` gives in place of a number of fields.
-UNCLOSED, NOT_A_ROW = -1, 0
+UNDECODABLE, UNCLOSED, NOT_A_ROW = -2, -1, 0
 _LONGEST_QUOTE = 1 << 20
 
 
@@ -22,6 +22,22 @@ def count_lines(data: np.ndarray) -> int:
     for i in range(len(data)):
         lines += data[i] == _NEWLINE
     return lines
+
+
+@kernel
+def flat_objects(data: np.ndarray) -> int:
+    """The number of lines if each starts a JSON object and none could nest deeply; otherwise 0."""
+    lines, opened = 1, 0
+    for i in range(len(data) - 1):
+        if data[i] == _NEWLINE:
+            if data[i + 1] != _BRACE:
+                return 0
+            lines, opened = lines + 1, 0
+        elif data[i] | 32 == _BRACE:  # or a bracket
+            opened += 1
+            if opened > 200:
+                return 0
+    return lines if len(data) and data[0] == _BRACE else 0
 
 
 @inline

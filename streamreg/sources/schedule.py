@@ -31,10 +31,10 @@ class Scheduler:
             except ValueError:
                 self._client = None
         self.remote = self._client is not None
+        self.workers = self.threads = dask.config.get("num_workers", None) or min(CPU_COUNT, _LOCAL_THREADS)
         if self.remote:
             self.workers = max(sum(self._client.nthreads().values()), 1)
         else:
-            self.workers = dask.config.get("num_workers", None) or min(CPU_COUNT, _LOCAL_THREADS)
             self._pool = ContextAwareThreadPoolExecutor(self.workers, thread_name_prefix="streamreg")
 
     def ordered(

@@ -51,8 +51,7 @@ class Stretch(FilePiece):
             self.data = system.cat_file(path, start, end)
         assert self.data is not None
         if self.encoding == "ascii":  # that was all that the start of the file showed
-            data = bytes(self.data)
-            self.encoding = "utf_8" if data.isascii() else encoding_of(data, self.name)
+            self.encoding = encoding_of(bytes(self.data))
         if self.encoding != "utf_8":
             self.data, self.encoding, self.extent = (
                 str(self.data, self.encoding, "replace").encode(),

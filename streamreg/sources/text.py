@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,6 +25,8 @@ CHUNK_BYTES = 4 << 20
 _OPENING = 1 << 20  # the header, the encoding and the decimal marks are found in this much
 _FOOTER = 1 << 14
 _QUOTE_WAIT = 2.0  # seconds that a feed waits for a quote to close
+
+_OBJECT = re.compile(r'\A\s*\{|^\{\s*"[^"]', re.MULTILINE)  # JSON, though its first line may be broken
 
 
 class Text:
@@ -62,7 +65,7 @@ class Text:
             elif not self._more():
                 waiting = waiting if self.buffer else time.monotonic()
                 yield None
-        yield Piece(notes=self._take_notes()), self._mark()
+        yield Piece(notes=self._take_notes()), self._mark() | {"finished": True}
 
     def _mark(self) -> dict[str, Any]:
         return {"offset": self.offset, "line": self.line, "digest": self.digest.hexdigest()}
@@ -120,8 +123,8 @@ class Text:
             yield from self._fill(lines + (not self.live))
             end = len(self.buffer) if self.ended and len(self.buffer) < _OPENING else self._opening_end()
             text = self.buffer[:end].decode(self.encoding, "replace")
-            if self.reading.format == "jsonl" or (self.reading.format is None and text.lstrip().startswith("{")):
-                if text.lstrip().startswith("[") and not self.live:
+            if self.reading.format == "jsonl" or (self.reading.format is None and _OBJECT.search(text[:4096])):
+                if re.match(r"\s*\[\s*\{", text) and not self.live:
                     raise StreamregError(f"{self.name} is a JSON array; save it as JSON Lines, one object a line")
                 return
             self.dialect = find_header(text, request.columns, self.reading.delimiter)
@@ -145,10 +148,9 @@ class Text:
 
     def _decode(self) -> None:
         """Settle the encoding. From here on a newline is one byte, and a worker can decode its piece alone."""
-        end = self.buffer.rfind(b"\n", 0, _OPENING) + 1 if len(self.buffer) > _OPENING or self.live else 0
-        sample = self.buffer[: end or _OPENING]
-        sample = self.buffer[: min(len(self.buffer), _OPENING) & ~3] if b"\0" in sample[:64] and end else sample
-        self.encoding = self.reading.encoding or encoding_of(sample, self.name)
+        wide = b"\0" in self.buffer[:64]
+        end = min(len(self.buffer), _OPENING) & ~3 if wide else self._opening_end()
+        self.encoding = self.reading.encoding or encoding_of(self.buffer[: end or _OPENING], wide)
         self.encoding = codecs.lookup(self.encoding).name.replace("-", "_").removesuffix("_sig")
         if self.encoding not in ("ascii", "utf_8"):
             self.notes.append(f"encoded as {self.encoding.replace('_', '-')}")
@@ -168,8 +170,8 @@ class Text:
 
     def _find_decimals(self, sample: bytes) -> None:
         assert self.dialect is not None
-        numbers = [str(i) for i in range(len(self.dialect.names))]
-        piece = self._piece(sample, True)
+        numbers = [f"column {i}" for i in range(len(self.dialect.names))]
+        piece = self._piece(sample, True, True)
         assert isinstance(piece, CsvPiece)
         piece.dialect, piece.partition = replace(self.dialect, names=numbers), {}
         columns = piece.read(Request(others=True)).columns
@@ -209,7 +211,8 @@ class Text:
         limit = len(buffer) if final else buffer.rfind(b"\n", 0, max(len(buffer) - _FOOTER * (not self.live), 0)) + 1
         chunk_rows = self.reading.chunk_rows
         cuts: list[tuple[int, int | None, bool]] = [(limit, None, False)]
-        if limit and (chunk_rows or request.counted or (self.dialect and buffer.find(b'"', 0, limit) >= 0)):
+        quoted = self.dialect is not None and buffer.find(b'"', 0, limit) >= 0
+        if limit and (chunk_rows or request.counted or quoted):
             if self.dialect:
                 _, ends, fields = find_records(buffer[:limit], self.dialect, final or stale, request.counted)
             else:
@@ -219,10 +222,11 @@ class Text:
             step = chunk_rows or max(len(ends), 1)
             groups = [(ends[k : k + step], fields[k : k + step]) for k in range(0, len(ends), step)]
             cuts = [(int(e[-1]), int(np.count_nonzero(n)), bool((n == scan.UNCLOSED).any())) for e, n in groups]
-        start = 0
+        start, is_ascii = 0, self.encoding == "ascii" and (self.dialect is None or buffer.isascii())
         for end, rows, suspect in cuts if limit else []:
             data = memoryview(buffer)[start:end]
-            piece = self._piece(data, suspect)
+            piece = self._piece(data, quoted, suspect)
+            piece.encoding = "utf_8" if is_ascii else piece.encoding
             piece.rows, piece.notes = rows, self._take_notes()
             if self.origin:
                 piece.extent = (self.origin[0], self.origin[1], self.offset, self.offset + len(data))
@@ -231,7 +235,7 @@ class Text:
             yield piece
         self.buffer = buffer[start:]
 
-    def _piece(self, data: bytes | memoryview, suspect: bool) -> Stretch:
+    def _piece(self, data: bytes | memoryview, quoted: bool, suspect: bool) -> Stretch:
         shared = {
             "data": data,
             "line": self.line,
@@ -241,4 +245,4 @@ class Text:
         }
         if self.dialect is None:
             return JsonPiece(**shared)
-        return CsvPiece(dialect=self.dialect, decimal=self.reading.decimal, suspect=suspect, **shared)
+        return CsvPiece(dialect=self.dialect, decimal=self.reading.decimal, quoted=quoted, suspect=suspect, **shared)

@@ -51,6 +51,14 @@ def test_numeric_levels_sort_as_numbers_and_match_across_types(write):
     assert run.predict({"m": [10.0, 2.0]}) == pytest.approx([3, 1])
 
 
+def test_words_are_one_level_in_any_case_but_short_codes_are_not():
+    run = sr.solve({"k": ["São Paulo", "Bern", "SA\u0303O\u00a0PAULO", "bern"], "y": [3, 1, 3, 1]}, "y")
+    assert run.reference.coef == {"k[São Paulo]": 2}
+    run = sr.solve({"k": ["AA", "Aa", "BB"], "y": [1, 2, 6]}, "y")
+    assert "Aa and AA" in run.summary()["notes"][0]
+    assert run.predict({"k": ["Aa", "bb"]}) == pytest.approx([2, 6])
+
+
 def test_na_is_a_level_among_country_codes_only(write):
     assert "c[NA]" in sr.solve(write("c,y\nDE,1\nNA,2\nUS,4\n,5\n"), "y").reference.coef
     assert sr.solve(write("c,y\nred,1\nNA,2\nblue,4\n"), "y").summary()["missing"] == {"c": 1}

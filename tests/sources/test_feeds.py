@@ -1,8 +1,11 @@
 """Standard input, followed files and Kafka, through real processes."""
 
 import json
+import signal
 import subprocess
+import sys
 import threading
+import time
 
 import confluent_kafka
 import pytest
@@ -135,12 +138,53 @@ def test_all_partitions_are_read_and_expired_offsets_reported(tmp_path, feed):
     with feed.start(broker.url) as process:
         feed.wait(400)
         wait_for(lambda: (tmp_path / "model").exists() and sr.load(tmp_path / "model").rows["read"] == 402)
-        assert stop(process)["rows"]["skipped"] == {"not a record": 2}
+        assert stop(process)["rows"]["skipped"]["not a record"] == 2
     for _ in range(16):  # past the 5 MiB that the mock keeps
         broker.send([JSON[0][:-2] + " " * 50_000 + "}"] * 10)
     with feed.start(broker.url) as process:
         wait_for(lambda: sr.load(tmp_path / "model").rows["read"] == 562)
         assert 0 < stop(process)["rows"]["skipped"]["expired in Kafka"] < 160
+
+
+BROKER = """
+import sys, confluent_kafka
+producer = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
+print(*(broker.port for broker in producer.list_topics(timeout=10).brokers.values()), flush=True)
+for line in sys.stdin:
+    producer.produce("rows", line.encode(), partition=0)
+    producer.flush()
+"""
+
+
+def test_a_broker_outage_is_ridden_out(feed, write):
+    settings = write("socket.timeout.ms=1100\n", "client.properties")
+    with started("-c", BROKER, command=[sys.executable], stdin=subprocess.PIPE, bufsize=1) as broker:
+        url = f"kafka://127.0.0.1:{broker.stdout.readline().strip()}/rows"
+        broker.stdin.writelines(JSON[:20])
+        with feed.start(url, "--kafka-config", settings) as process:
+            feed.wait(20)
+            broker.send_signal(signal.SIGSTOP)
+            time.sleep(4)  # long enough for the client's requests to time out
+            broker.send_signal(signal.SIGCONT)
+            broker.stdin.writelines(JSON[20:50])
+            feed.wait(50)
+            assert_same(stop(process), sr.fit(FRAME[:50], "y"))
+
+
+@pytest.mark.parametrize(
+    ("lines", "bad"),
+    [
+        (CSV, [b'"1,234",1,True,p,1', b"\x81\xff,\x00", b"1,1,maybe,p,1", b"9" * 20_000_000]),
+        (JSON, [b"\x81\xff", b'{"a": ' + b"[" * 10**5 + b"]" * 10**5 + b"}", b'{"y": "?!"}', b"{}{}", b'{"a": 1e999}']),
+    ],
+    ids=["csv", "json"],
+)
+def test_no_bad_record_stops_a_feed(lines, bad, expected):
+    data = "".join(lines[:900]).encode() + b"\n".join([*bad, b""]) + "".join(lines[900:]).encode()
+    done = subprocess.run([*COMMAND, "fit", "-", "--target", "y", "--json"], input=data, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert_same(summary := json.loads(done.stdout), expected)
+    assert sum(summary["rows"]["skipped"].values()) == len(bad)
 
 
 def test_a_refused_kafka_setting_is_named_without_its_value(write):

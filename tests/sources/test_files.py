@@ -64,6 +64,13 @@ def test_shards_differ_in_order_type_and_case_and_sort_naturally(tmp_path, expec
     assert_same(sr.fit(f"{tmp_path}/part.*", "y"), expected)
 
 
+def test_each_link_and_each_mention_of_a_file_is_read(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "1.parquet")
+    (tmp_path / "2.parquet").symlink_to(path)
+    (tmp_path / "3.parquet").hardlink_to(path)
+    assert sr.fit([tmp_path, path], "y").rows["read"] == 4 * len(FRAME)
+
+
 def test_hive_folders_are_columns(tmp_path):
     frame = FRAME.assign(year=2000 + FRAME.index % 3)
     pq.write_to_dataset(pa.Table.from_pandas(frame), tmp_path / "run=1" / "set", ["year", "kind"])
