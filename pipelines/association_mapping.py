@@ -58,11 +58,14 @@ def draw(curves: dict, models: dict, effects: np.ndarray, errors: pd.DataFrame, 
     middle.bar(range(MARKERS), effects, color="0.85", label="true effect")
     for (name, model), marker in zip(models.items(), "+x.^vs", strict=True):
         middle.plot(model.coef_, marker, markersize=4, label=name)
-    middle.set(xlabel="marker", title="Coefficients, 400 individuals")
+    middle.set(xlabel="marker", ylim=(-1, 1.1), title="Coefficients, 400 individuals")
     errors.plot(ax=right, logx=True, logy=True, style=["-", "--", *"----"])
     right.set(xlabel="training individuals", ylabel="test MSE", title="Test error (the noise is 1)")
+    right.set_xticks(SIZES, map(str, SIZES))
+    right.set_yticks([1, 1.5, 2, 3, 5], ["1", "1.5", "2", "3", "5"])
+    right.minorticks_off()
     for axes in left, middle, right:
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, ncols=1 + 2 * (axes is middle))
     figure.suptitle("Simulated genotypes")
     figure.savefig(path, dpi=90)
 

@@ -16,7 +16,7 @@ from streamreg.core.block import Block
 from streamreg.exact.moments import TooManyTerms
 from streamreg.exact.reference import Reference
 from streamreg.features.parse import Parsed
-from streamreg.features.waiting import Waiting
+from streamreg.features.waiting import Joined, Waiting
 from streamreg.monitor.drift import Drift
 from streamreg.monitor.metrics import Metrics
 from streamreg.monitor.trail import LEVELS, Trail, next_mark
@@ -129,56 +129,57 @@ class Learning:
             predictions = self._step(block, times)
         else:
             assert ids is not None and parsed.bare is not None
-            block, kept = run.waiting.join(block, ids, parsed.bare, run.tally)
-            predictions = run.online.weights_.learn(block, watched := np.empty(len(block)))
-            scored, asked = run.waiting.settle(predictions)
-            labelled = np.isfinite(block.target)
-            times = None if times is None else times[kept][labelled]
-            self._step(block if labelled.all() else block.take(labelled), times, (scored[labelled], watched[labelled]))
-            predictions = predictions[asked]
-            ids = np.array(ids, object)[kept][asked].tolist() if wanted else None
+            joined = run.waiting.join(block, ids, parsed.bare, run.tally)
+            predictions = self._step(joined.block, None if times is None else times[joined.kept], joined)
+            run.waiting.remember(joined, predictions)
+            predictions = predictions[joined.asked()]
+            ids = np.array(ids, object)[joined.kept][joined.asked()].tolist() if wanted else None
         return self.columns(predictions, ids) if wanted else None
 
     def columns(self, predictions: np.ndarray, ids: list[str] | None) -> dict[str, pa.Array]:
         name = self.run.encoder.schema.id
         return ({name: spelling.texts(ids or [])} if name else {}) | {"prediction": outputs.floats(predictions)}
 
-    def _step(
-        self, block: Block, times: np.ndarray | None, scored: tuple[np.ndarray, np.ndarray] | None = None
-    ) -> np.ndarray:
-        """Learn and score, pausing at each mark. With late labels, the rows are learned and `scored` already."""
+    def _step(self, block: Block, times: np.ndarray | None, joined: Joined | None = None) -> np.ndarray:
+        """Predict, learn and score, pausing at each mark. With late labels, some rows are only predicted."""
         run = self.run
         assert run.online is not None and run.metrics is not None and run.drift is not None
         weights, metrics = run.online.weights_, run.metrics
-        run.encoder.count(block)
-        self._accumulate(block)
-        (predictions, watched), start = scored or np.empty((2, len(block))), 0
+        labelled: Any = range(len(block)) if joined is None else np.flatnonzero(np.isfinite(block.target))
+        learned = block if len(labelled) == len(block) else block.take(labelled)
+        run.encoder.count(learned)
+        self._accumulate(learned)
+        (predictions, watched), start, done = np.empty((2, len(block))), 0, 0
         while start < len(block):
             first, mark = metrics.rows, next_mark(metrics.rows)
-            rows = slice(start, min(start + mark - first, len(block)))
-            part = block.take(rows)
-            before = None
-            if scored is None:
-                before, predictions[rows] = weights.snapshot(), weights.learn(part, watched[rows])
-            metrics.add(part.target, predictions[rows], part.weights, None if times is None else times[rows])
-            alerts = self._alerts(first, run.drift.add(part.target, watched[rows]), part, before)
+            due = labelled[done : done + mark - first]
+            end = due[-1] + 1 if len(due) == mark - first else len(block)
+            part, before = block.take(slice(start, end)), weights.snapshot()
+            predictions[start:end] = weights.learn(part, watched[start:end])
+            rows = slice(start, end) if joined is None else due
+            scored = predictions[rows] if joined is None else joined.scored(predictions, due)
+            metrics.add(block.target[rows], scored, *(None if a is None else a[rows] for a in (block.weights, times)))
+            alarms = [(first + k, due[k - 1] + 1 - start) for k in run.drift.add(block.target[rows], watched[rows])]
+            alerts = self._alerts(alarms, part, before)
             if metrics.rows == mark:
                 run.trail.note(mark, weights.linear(levels=LEVELS))
             if alerts or metrics.rows == mark:
                 self.on_report(alerts)
-            start = rows.stop
+            start, done = end, done + len(due)
         return predictions
 
-    def _alerts(self, first: int, alarms: list[int], block: Block, before: dict | None) -> list[dict[str, Any]]:
-        """The learner has gone past each alarm, so a copy from `before` the block is run up to it again."""
+    def _alerts(self, alarms: list[tuple[int, int]], block: Block, before: dict | None) -> list[dict[str, Any]]:
+        """Each alarm has its row of the stream and its end in the block. The learner has gone past them, so
+        a copy from `before` the block is run up to each again.
+        """
         assert self.run.online is not None
-        alerts, weights = [], self.run.online.weights_
-        for start, row in zip([0, *alarms], alarms, strict=False):
+        alerts, weights, start = [], self.run.online.weights_, 0
+        for row, end in alarms:
             if before is not None:
                 weights = weights if start else Weights.restored(before)
-                weights.learn(block.take(slice(start, row)))
-            terms = self.run.encoder.terms(below=LEVELS)
-            alerts.append(self.run.trail.alert(first + row, weights.linear(levels=LEVELS), terms, weights.scales()))
+                weights.learn(block.take(slice(start, end)))
+            terms, start = self.run.encoder.terms(below=LEVELS), end
+            alerts.append(self.run.trail.alert(row, weights.linear(levels=LEVELS), terms, weights.scales()))
         return alerts
 
     def relearn(self, parsed: Parsed) -> None:

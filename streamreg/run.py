@@ -146,7 +146,7 @@ class Run(Saved):
                 "coef": linear.named(encoder.terms()),
             }
             summary |= {"alerts": self.alerts, "alert_count": self.trail.alert_count}
-        summary["reference"] = reference and reference.summary()
+        summary["reference"] = reference and reference.summary() | {"baselines": _baselines(encoder, reference)}
         summary |= {"left_out": encoder.left_out(), "missing": encoder.missing(), "read_as": self.read_as}
         return words.finite(summary | {"skipped_examples": self.tally.examples, "notes": self._notes()})
 
@@ -193,6 +193,18 @@ class Run(Saved):
 
     def __repr__(self) -> str:
         return f"<Run of {_spelt(self.encoder.schema.response)!r}: {words.rows_line(self.rows)}>"
+
+
+def _baselines(encoder: Encoder, reference: Solution) -> dict[str, list[str]]:
+    """Each level that the reference left out for the intercept to stand for, with the levels measured from it."""
+    groups: dict[int, list[str]] = {}
+    for term in encoder.terms() if reference.has_intercept else ():
+        groups.setdefault(term.group, []).append(term.name)
+    return {
+        first: others
+        for group, (first, *others) in groups.items()
+        if group >= 0 and first not in reference.coef and reference.coef.keys() >= set(others)
+    }
 
 
 def _spelt(expression: Any) -> str:

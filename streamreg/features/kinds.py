@@ -54,6 +54,9 @@ def kind_of(column: pa.Array, untyped: bool, na: frozenset[str]) -> str:
     spelt = words & (spelling.TRUE | spelling.FALSE)
     if words in ({"t", "f"}, {"y", "n"}) or (spelt and words - spelt <= {"0", "1", "t", "f", "y", "n"}):
         return BOOLEAN
+    # "Maybe" beside yes and no is a level. Beside true and false, a rare word is an error to report.
+    if spelt and spelling.among(text, frozenset(["true", "false"])).mean() >= 0.98:
+        return BOOLEAN
     if untyped:
         bare = spelling.bare(text[:1000])
         numeric = spelling.is_number(bare, ".") | spelling.is_number(bare, ",")

@@ -92,7 +92,7 @@ class _Parsing:
             )
             self._fault(doubtful, "ambiguous number", name, problem + " (the decimal mark)")
             bad = bad & ~doubtful
-        remedy = "mend it, name it with --na" + (", use -c" if name not in self.schema.roles else "")
+        remedy = "mend it or name it with --na" + (", or use -c" if name not in self.schema.roles else "")
         self._fault(bad, "unreadable value", name, f"is not {_EXPECTED.get(kind, 'a number')}; {remedy}")
 
     def _inputs(self, columns: Any) -> dict[str, np.ndarray]:
@@ -112,7 +112,7 @@ class _Parsing:
         found = [labels.index(name) if name else np.nan for name in coded.names]
         if None in found:
             classes = " and ".join(map(shown, labels.names))
-            problem = f"is a third class, after {classes}; a logistic model takes two, so mend it, name it with --na"
+            problem = f"is a third class, after {classes}; a logistic model takes two, so mend it or name it with --na"
             self._fault(
                 np.array([index is None for index in found])[coded.codes],
                 "third class",

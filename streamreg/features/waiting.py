@@ -1,6 +1,7 @@
 """Late labels: rows that were predicted and wait, by id, for their targets."""
 
 from collections import OrderedDict
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,23 @@ from streamreg.core.state import Saved, require
 from streamreg.core.tally import Tally
 
 HELD = "waiting for its label"
+
+
+@dataclass
+class Joined:
+    block: Block  # without the labels that found no row
+    kept: np.ndarray  # which of the given rows are in it
+    origins: np.ndarray  # for each row, the row of this block on whose prediction it is scored,
+    earlier: np.ndarray  # unless that was made in an earlier block and stands here
+    held: np.ndarray  # the rows that now wait,
+    cells: list[int]  # and where
+
+    def scored(self, predictions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(self.earlier[rows]), predictions[self.origins[rows]], self.earlier[rows])
+
+    def asked(self) -> np.ndarray:
+        """The rows that wanted a prediction: all but the labels of held rows."""
+        return np.isnan(self.earlier) & (self.origins == np.arange(len(self.origins)))
 
 
 class Waiting(Saved):
@@ -34,11 +52,8 @@ class Waiting(Saved):
         self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(self.cells)), []
         require(self.slots.dtype == np.int32 and self.dense.shape[1] == len(self.cells))
 
-    def join(self, block: Block, ids: list[str], bare: np.ndarray, tally: Tally) -> tuple[Block, np.ndarray]:
-        """Give each label its held row's features, and hold the rows without one.
-
-        Returns the block to run, and which rows of the given one are in it.
-        """
+    def join(self, block: Block, ids: list[str], bare: np.ndarray, tally: Tally) -> "Joined":
+        """Give each label its held row's features, and hold the rows without one."""
         self._widen(block)
         cells, capacity, pairs, orphans, freed = self.cells, self.capacity, [], [], []
         before, expired, replaced, anonymous = len(cells), 0, 0, 0
@@ -76,16 +91,20 @@ class Waiting(Saved):
                 store[:, sources[stored]],
                 values[:, ~sources[here]],
             )
-        self._scored = rows, sources, self.extras[1, sources[stored]]
+        earlier, origins, kept = np.full(len(block), np.nan), np.arange(len(block)), np.ones(len(block), bool)
+        earlier[rows[stored]], origins[rows[here]], kept[orphans] = (
+            self.extras[1, sources[stored]],
+            ~sources[here],
+            False,
+        )
         self._free += [cell for cell in freed if cell >= 0]
-        self._hold(dense, slots, weights)
-        kept = np.ones(len(block), bool)
-        kept[orphans] = False
-        self._kept = kept
+        held, cells_taken = self._hold(dense, slots, weights)
         block = Block(dense, slots, block.target, None if block.weights is None else weights, block.layout)
-        return block.take(kept) if orphans else block, kept
+        places = np.cumsum(kept) - 1
+        block = block.take(kept) if orphans else block
+        return Joined(block, kept, places[origins[kept]], earlier[kept], places[held], cells_taken)
 
-    def _hold(self, dense: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
+    def _hold(self, dense: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> tuple[list[int], list[int]]:
         new = []
         for key in reversed(self.cells):
             if self.cells[key] >= 0:
@@ -105,22 +124,15 @@ class Waiting(Saved):
             slots[:, rows],
             weights[rows],
         )
-        self._held = rows, cells
+        return rows, cells
 
     def _widen(self, block: Block) -> None:
         if (block.width, len(block.slots)) != (len(self.dense), len(self.slots)):
             held = Block(list(self.dense), self.slots, self.extras[1]).widened(block.width, block.layout)
             self.dense, self.slots = np.array(held.dense).reshape(block.width, len(held)), held.slots
 
-    def settle(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Store the new predictions. Returns what each row is scored on, and which rows were asked about."""
-        full, asked = np.full(len(self._kept), np.nan), np.ones(len(self._kept), bool)
-        full[self._kept] = predictions
-        (rows, sources, earlier), (held, cells) = self._scored, self._held
-        self.extras[1, cells] = full[held]
-        full[rows[sources >= 0]], full[rows[sources < 0]] = earlier, full[~sources[sources < 0]]
-        asked[rows] = False
-        return full[self._kept], asked[self._kept]
+    def remember(self, joined: "Joined", predictions: np.ndarray) -> None:
+        self.extras[1, joined.cells] = predictions[joined.held]
 
     def negate(self) -> None:
         self.extras[1] = 1 - self.extras[1]

@@ -39,6 +39,7 @@ def _template() -> Any:
 def _terms(view: View) -> list[dict[str, Any]]:
     online, reference = view.summary.get("online") or {}, view.summary["reference"] or {}
     rows = []
+    online = online and {"coef": words.comparable(view.summary)[1]}
     for name in {**online.get("coef", {}), **reference.get("coef", {})}:
         found = (
             online.get("coef", {}).get(name),

@@ -130,10 +130,8 @@ def _coefficients(summary: dict[str, Any], inference: Any) -> tuple[list[str], l
         ]
         digits = dict(zip(columns, (7, 4, 3, 2, 4, 4), strict=True))
         return header, [[name, *(number(columns[c][k], digits[c]) for c in columns)] for k, name in enumerate(names)]
-    rows = [
-        ["(intercept)", number(online["intercept"])],
-        *([name, number(v)] for name, v in online["coef"].items()),
-    ]
+    intercept, coef = words.comparable(summary)
+    rows = [[name, number(value)] for name, value in [("(intercept)", intercept), *coef.items()]]
     if not reference:
         return ["term", "online"], rows
     rows[0] += [number(reference["intercept"]), number(reference["intercept_stderr"], 3)]

@@ -81,6 +81,17 @@ def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     return ["", "progressive", window, "in-sample"], cells
 
 
+def comparable(summary: dict[str, Any]) -> tuple[float, dict[str, float]]:
+    """The online intercept and coefficients, with levels measured from the reference's baselines."""
+    online = summary["online"]
+    intercept, coef = online["intercept"], dict(online["coef"])
+    if intercept is not None and None not in coef.values():
+        for baseline, others in (summary["reference"] or {}).get("baselines", {}).items():
+            intercept += (level := coef.pop(baseline))
+            coef |= {name: coef[name] - level for name in others}
+    return intercept, coef
+
+
 def finite(value: Any) -> Any:
     """Strict JSON has no NaN or infinity, so they become null."""
     if isinstance(value, dict):

@@ -174,7 +174,7 @@ def test_a_broker_outage_is_ridden_out(feed, write):
 @pytest.mark.parametrize(
     ("lines", "bad"),
     [
-        (CSV, [b'"1,234",1,True,p,1', b"\x81\xff,\x00", b"1,1,maybe,p,1", b"9" * 20_000_000]),
+        (CSV, [b'"1,23",1,True,p,1', b"\x81\xff,\x00", b"1,1,maybe,p,1", b"9" * 20_000_000]),
         (JSON, [b"\x81\xff", b'{"a": ' + b"[" * 10**5 + b"]" * 10**5 + b"}", b'{"y": "?!"}', b"{}{}", b'{"a": 1e999}']),
     ],
     ids=["csv", "json"],
