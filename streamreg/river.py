@@ -14,8 +14,8 @@ from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, shown
 from streamreg.features.levels import Levels
 from streamreg.online import fields
+from streamreg.online.dicts import Rows
 from streamreg.online.learners import DEFAULT_RIDGE
-from streamreg.online.rows import Rows
 from streamreg.online.weights import Weights
 
 __all__ = ["LMSRegressor", "LogisticSGDClassifier", "RidgeSGDRegressor", "iter_rows"]

@@ -73,6 +73,9 @@ class Settings(Saved):
     robust_errors: bool = False
 
     def __post_init__(self) -> None:
+        for name in "target", "weight", "id", "time":
+            if not isinstance(getattr(self, name), str | int | None):
+                raise StreamregError(f"{name} must be a column's name; put the values in the table")
         self.features = None if self.features is None else as_list(self.features)
         self.categorical, self.drop, self.na = map(as_list, (self.categorical, self.drop, self.na))
         self.target, self.positive = (None if v is None else str(v) for v in (self.target, self.positive))
@@ -129,6 +132,8 @@ class Settings(Saved):
                 formula.terms,
                 intercept and formula.intercept,
             )
+            used = {folded(name) for recipe in recipes for factor in recipe for name in factor.columns}
+            recipes += [[Factor("column", name, [name])] for name in self.categorical if folded(name) not in used]
         if response is None:
             raise StreamregError("name the column to predict with --target, or on the left of --formula")
         logistic = self.model == "logistic" or self.positive is not None or (False if self.model else None)

@@ -218,7 +218,13 @@ def _mismatch(merged: Run, run: Run) -> str | None:
     for name, kind in one.kinds.items():
         if UNKNOWN not in (kind, two.kinds[name]) and (kind == CATEGORY) != (two.kinds[name] == CATEGORY):
             return f"{shown(name)} is categorical in only one; solve each with the same -c list"
+    for this, that in (merged.encoder, two), (run.encoder, one):
+        for name, words in that.meaningful.items():
+            if name in this.missing() and words != this.schema.meaningful.get(name):
+                return (
+                    f"{shown(words[0].upper())} is a level of {shown(name)} in one, and was read as missing in another"
+                )
     for key, mark in run.position.marks.items():
-        if "digest" in mark and merged.position.marks.get(key, {}).get("digest") == mark["digest"]:
+        if "start" in mark and merged.position.marks.get(key, {}).get("start") == mark["start"]:
             return f"both hold the rows of {key}, which would count twice"
     return None

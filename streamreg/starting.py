@@ -49,5 +49,7 @@ def account(run: Run, piece: Piece) -> None:
 def check_used(run: Run) -> None:
     if not run.tally.used:
         examples = [example for found in run.tally.examples.values() for example in found]
-        hint = examples[0] if examples else f"check the column {shown(run.encoder.schema.target)} and --missing"
+        empty = [name for name, why in run.encoder.left_out().items() if why == "empty"]
+        name = empty[0] if empty and "missing feature" in run.tally.skipped else run.encoder.schema.target
+        hint = examples[0] if examples else f"check the column {shown(name)} and --missing"
         raise StreamregError(f"no row could be used ({words.rows_line(run.rows)}); {hint}")

@@ -33,6 +33,14 @@ def test_models_that_do_not_belong_together_are_refused(options, message):
 def test_other_knots_and_the_same_file_twice_are_refused(tmp_path):
     with pytest.raises(sr.StreamregError, match="same knots"):
         sr.merge(*(sr.solve(part, formula="y ~ bs(b, df=4)") for part in (FRAME[:400], FRAME[400:])))
+    with pytest.raises(sr.StreamregError, match="'NA' is a level of 'g' in one"):
+        sr.merge(*(sr.solve({"g": g, "y": [1, 2]}, "y", categorical="g") for g in (["NA", "EU"], ["NA", "NA"])))
+    grown = []
+    for rows in 300, 400:
+        FRAME[:rows].to_csv(tmp_path / "d.csv", index=False)
+        grown.append(sr.solve(tmp_path / "d.csv", "y"))
+    with pytest.raises(sr.StreamregError, match="count twice"):
+        sr.merge(grown)
     FRAME.to_parquet(tmp_path / "d.parquet")
     with pytest.raises(sr.StreamregError, match="count twice"):
         sr.merge([sr.solve(tmp_path / "d.parquet", "y")] * 2)

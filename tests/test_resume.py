@@ -141,6 +141,17 @@ def test_a_rewritten_source_or_other_settings_are_refused(tmp_path, name):
     assert_same(sr.load(tmp_path / "model"), sr.fit(FRAME, "y"))
 
 
+def test_a_grown_table_and_a_packed_file_are_not_learned_twice(tmp_path):
+    options = {"out": tmp_path / "model", "resume": True}
+    FRAME[:900].to_csv(tmp_path / "d.csv", index=False)
+    sr.fit(tmp_path / "d.csv", "y", **options)
+    (tmp_path / "d.csv").unlink()
+    FRAME[:900].to_csv(tmp_path / "d.csv.gz", index=False)
+    for source in tmp_path / "d.csv.gz", FRAME[900:2000], FRAME[900:]:
+        run = sr.fit(source, "y", **options)
+    assert_same(run, sr.fit(FRAME, "y"))
+
+
 def test_two_runs_cannot_write_one_model(tmp_path):
     with store.lock(tmp_path / "model"), pytest.raises(sr.StreamregError, match="another run is writing"):
         sr.fit(FRAME, "y", out=tmp_path / "model")

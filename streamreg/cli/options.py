@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 def _group(panel: str) -> Any:
     def option(text: str, metavar: str | None = None, *flags: str) -> Any:
-        return Option(*flags, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+        return Option(*flags, help=text, metavar=metavar or " ", rich_help_panel=panel, show_default=False)
 
     return option
 

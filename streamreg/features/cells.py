@@ -35,7 +35,10 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_numeric(kind: pa.DataType) -> bool:
     types = pa.types
-    return types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind) or types.is_boolean(kind)
+    return any(
+        test(kind)
+        for test in (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean, types.is_duration)
+    )
 
 
 def plain(column: pa.Array) -> pa.Array:
@@ -59,6 +62,8 @@ def view(column: pa.Array, dtype: type, fill: float) -> np.ndarray:
 
 
 def _floats(column: pa.Array) -> np.ndarray:
+    if pa.types.is_duration(column.type):  # in seconds, as times are
+        return _floats(column.cast(pa.int64())) / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
     if pa.types.is_decimal(column.type):  # the direct cast does not round correctly
         column = column.cast(pa.string())
     return view(column if column.type == FLOAT else column.cast(FLOAT, safe=False), np.float64, np.nan)

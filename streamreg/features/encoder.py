@@ -141,7 +141,7 @@ class Encoder(Saved):
 
     def left_out(self) -> dict[str, str]:
         empty = [name for name in self.schema.features if self.schema.kinds[name] == kinds.UNKNOWN]
-        return self.schema.left_out | dict.fromkeys(empty, "empty")
+        return dict.fromkeys(empty, "empty") | self.schema.left_out
 
     def widest(self) -> str:
         """What brings the most terms, in words."""
@@ -216,7 +216,7 @@ class Encoder(Saved):
         """
         for one, two, seen in (self, other, rows[0]), (other, self, rows[1]):
             dense, groups = set(one.dense), set(one.levels)
-            if one.schema.kinds != two.schema.kinds:
+            if (one.schema.kinds, one.schema.meaningful) != (two.schema.kinds, two.schema.meaningful):
                 one.adopt(_united(one.schema, two.schema))
             one.dense |= dict.fromkeys(one.dense.keys() - dense, seen)
             for name in one.levels.keys() - groups:
@@ -236,6 +236,10 @@ class Encoder(Saved):
 
 def _united(one: Schema, two: Schema) -> Schema:
     united = copy.deepcopy(one)
+    united.left_out = {
+        name: why for name, why in two.left_out.items() if one.kinds.get(name, kinds.UNKNOWN) == kinds.UNKNOWN
+    } | one.left_out
+    united.meaningful = two.meaningful | one.meaningful
     for name, kind in two.kinds.items():
         if name not in united.kinds:
             united.recipes.append([Factor("column", name, [name])])

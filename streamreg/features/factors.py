@@ -35,7 +35,7 @@ FUNCTIONS: dict[str, Any] = {
 OPERATORS: dict[str, Any] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power, "%": np.mod},
     **{"//": np.floor_divide, "negative": np.negative, "<": np.less, "<=": np.less_equal, ">": np.greater},
-    **{">=": np.greater_equal, "==": np.equal, "!=": np.not_equal},
+    **{">=": np.greater_equal, "==": np.equal, "!=": np.not_equal, "&": np.logical_and, "|": np.logical_or},
 }
 
 

@@ -18,6 +18,8 @@ _SYMBOLS: dict[type, str] = {
         ast.Pow: "^",
         ast.Mod: "%",
         ast.FloorDiv: "//",
+        ast.BitAnd: "&",
+        ast.BitOr: "|",
     },
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
 }
@@ -38,6 +40,9 @@ class Formula:
 
 def parse(text: str) -> Formula:
     import formulaic
+
+    if re.search(r"[~+]\s*\.\s*($|[-+])", text):
+        raise StreamregError("a formula cannot have '.'; for all other columns, give --target without a formula")
 
     try:
         parsed: Any = formulaic.Formula(text, _ordering="none")

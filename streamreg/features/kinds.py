@@ -43,16 +43,20 @@ def kind_of(column: pa.Array, untyped: bool, na: frozenset[str]) -> str:
         return UNKNOWN
     if cells.is_numeric(kind):
         return BOOLEAN if pa.types.is_boolean(kind) else NUMBER
-    if pa.types.is_temporal(kind):
+    if pa.types.is_temporal(kind) or getattr(kind, "extension_name", "") == "pandas.period":
         return TIME
     if not cells.is_text(kind):
         return CATEGORY
     if untyped and cells.plain_numbers(column) is not None:
         return NUMBER
     text = present(column, na)
-    words = {word.lower() for word in text.unique()[:32].to_pylist()}
+    everything = pc.utf8_trim_whitespace(cells.as_text(column).unique()[:32].drop_null())
+    words = {word.lower() for word in everything.to_pylist()} - spelling.MISSING - na
     spelt = words & (spelling.TRUE | spelling.FALSE)
-    if words in ({"t", "f"}, {"y", "n"}) or (spelt and words - spelt <= {"0", "1", "t", "f", "y", "n"}):
+    only_one = words in ({"yes"}, {"no"}) and len(text) >= 1000  # a sorted column's first level, perhaps Norway
+    if words in ({"t", "f"}, {"y", "n"}) or (
+        spelt and words - spelt <= {"0", "1", "t", "f", "y", "n"} and not only_one
+    ):
         return BOOLEAN
     # "Maybe" beside yes and no is a level. Beside true and false, a rare word is an error to report.
     if spelt and spelling.among(text, frozenset(["true", "false"])).mean() >= 0.98:
@@ -74,7 +78,7 @@ def unfit(name: str, column: pa.Array, kind: str, na: frozenset[str]) -> str | N
     """Why a column that was not asked for cannot serve as a feature."""
     if kind in (TIME, NESTED):
         return "date or time" if kind == TIME else "not a plain value"
-    named = bool(_ID_NAME.search(name))
+    named = bool(_ID_NAME.search(name)) and 2 * len(present(column, na)) >= len(column)
     if kind in (BOOLEAN, UNKNOWN) or (kind == NUMBER and not named):
         return None
     text = present(column, na)
@@ -89,11 +93,12 @@ def unfit(name: str, column: pa.Array, kind: str, na: frozenset[str]) -> str | N
     return "free text" if prose and len(text.unique()) > max(len(text) / 2, 8) else None
 
 
-def na_is_level(column: pa.Array) -> bool:
-    """Among two-letter codes, NA is Namibia or North America."""
+def meaningful(column: pa.Array) -> list[str]:
+    """Spellings of missing that are levels here: NA among two-letter codes, and - beside +."""
     names = {(name or "").strip() for name in cells.as_text(cells.plain(column)).unique()[:1000].to_pylist()}
     codes = [name for name in names if name.lower() not in spelling.MISSING]
-    if not codes:
-        return False
     pairs = sum(len(code) == 2 and code.isalpha() for code in codes)
-    return all(code.isupper() and len(code) <= 5 for code in codes) and (2 * pairs >= len(codes) or "APAC" in codes)
+    coded = all(code.isupper() and len(code) <= 5 for code in codes) and (
+        2 * pairs >= len(codes) > 0 or "APAC" in codes
+    )
+    return ["na"] * coded + ["-"] * ("+" in names)

@@ -85,10 +85,6 @@ def _word(name: str) -> str | None:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def absent_words(na: frozenset[str], na_is_level: bool) -> frozenset[str]:
-    return (spelling.MISSING - {"na"} if na_is_level else spelling.MISSING) | na
-
-
 def in_order(names: list[str]) -> list[str]:
     """Sorted as numbers if all are numbers, and otherwise as text."""
     try:

@@ -39,7 +39,7 @@ class Schema(Saved):
     positive: str | None
     na: list[str]
     kinds: dict[str, str] = field(default_factory=dict)
-    na_levels: list[str] = field(default_factory=list)  # columns in which NA is a level
+    meaningful: dict[str, list[str]] = field(default_factory=dict)  # by column, spellings of missing that are levels
     left_out: dict[str, str] = field(default_factory=dict)
     labels: Labels | None = None
 
@@ -73,7 +73,8 @@ class Schema(Saved):
     def first_request(self) -> Request:
         named = dict.fromkeys([*self.roles, *self.features, *self.categorical])
         others = self.open or (self.wants_time and not self.time)
-        return Request((*named, *self.dropped * self.open), others=others, new_keys=True, own_names=True)
+        ignored = frozenset(map(folded, self.dropped))
+        return Request((*named, *self.dropped * self.open), frozenset(), others, True, ignored, own_names=True)
 
     def request(self, learning: bool, keep: Sequence[str] = ()) -> Request:
         features = [name for name in self.features if learning or self.kinds[name] != UNKNOWN]
@@ -148,7 +149,9 @@ class Schema(Saved):
     def coded(self, batch: Batch, name: str) -> levels.Coded:
         if name not in batch.columns:
             return levels.Coded(np.zeros(batch.rows, np.int32), [""])
-        return levels.coded(batch.columns[name], levels.absent_words(self.absent, name in self.na_levels))
+        return levels.coded(
+            batch.columns[name], spelling.MISSING.difference(self.meaningful.get(name, ())) | self.absent
+        )
 
     def is_news(self, batch: Batch) -> bool:
         """Whether a batch has the first value of a column, or the first row of a class."""
@@ -213,8 +216,8 @@ class Schema(Saved):
             if kind == TIME and not (pa.types.is_timestamp(found[0].type) or _is_dated(found[0], self.absent)):
                 kind = CATEGORY  # times of day
             self.kinds[name] = kind
-            if (kind == CATEGORY or name in as_levels) and name not in self.na_levels and kinds.na_is_level(found[0]):
-                self.na_levels.append(name)
+            if (kind in (CATEGORY, LABEL) or name in as_levels) and (words := kinds.meaningful(found[0])):
+                self.meaningful.setdefault(name, words)
         if self.logistic and self.labels is None:
             self.labels, self.kinds[self.target] = Labels(self.positive), LABEL
         if self.labels is not None:

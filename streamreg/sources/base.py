@@ -199,7 +199,7 @@ def _match(names: tuple[str, ...], request: Request, records: bool) -> dict[str,
         found |= {name: places for name, places in rest.items() if folded(name) not in request.ignored}
         found = dict(sorted(found.items(), key=lambda item: item[1]))
     for column, places in found.items():
-        if len(places) > 1:
+        if len(places) > 1 and folded(column) not in request.ignored:
             raise StreamregError(
                 f"has two columns named {shown(column)} (numbers {places[0] + 1} and {places[1] + 1}); rename one"
             )

@@ -1,5 +1,6 @@
 """Parsing a piece of CSV. A clean piece goes straight to pyarrow; any other is first put in order."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,8 @@ class CsvPiece(Stretch):
 
     def read(self, request: Request) -> Batch:
         dialect, data = self.dialect, self.utf8()
+        if dialect.padded and self.quoted:  # pyarrow knows a quote only as a field's first byte
+            data = re.sub(rb"(%b) +\"" % re.escape(dialect.delimiter.encode()), rb'\1"', data)
         places = match(dialect.names, self.without_partition(request), self.name)
         marks = {name: self.decimal or dialect.decimals.get(f"column {i}") for name, i in places.items()}
         # pyarrow takes one decimal mark. A column that has shown none could go either way, so it is

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import charset_normalizer
 
@@ -32,12 +33,13 @@ class Dialect:
     delimiter: str
     names: list[str]
     lines: int  # up to and including the header
+    padded: bool = False  # whether spaces stand before quotes
     found: bool = True  # whether the header holds a name that was asked for
     decimals: dict[str, str] = field(default_factory=dict)  # by "column 0" and so on
     notes: list[str] = field(default_factory=list)
 
 
-def _rows(text: str, delimiter: str, most: int) -> list[tuple[int, list[str]]]:
+def rows_of(text: str, delimiter: str, most: int) -> list[tuple[int, list[str]]]:
     """The first rows that hold anything, each with the number of its last line."""
     reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=delimiter != " ")
     rows: list[tuple[int, list[str]]] = []
@@ -46,31 +48,48 @@ def _rows(text: str, delimiter: str, most: int) -> list[tuple[int, list[str]]]:
     return rows
 
 
+def _has_number(row: list[str]) -> bool:
+    return any(NUMBER.fullmatch(cell.strip()) for cell in row)
+
+
 def _candidates(text: str, wanted: set[str], delimiters: Sequence[str], most: int) -> tuple[tuple, Dialect] | None:
-    """The row that looks most like the header, with its score."""
-    best = None
+    """The row that looks most like the header, with its score. Of equals, the first."""
+    best: Any = None
     for delimiter in delimiters:
-        rows = _rows(text, delimiter, most)
+        rows = rows_of(text, delimiter, most)
         widths = Counter(len(row) for _, row in rows[-20:] if not row[0].startswith("#"))
         usual = widths.most_common(1)[0][0] if widths else 0
         for index, (line, row) in enumerate(rows):
-            names = [tidy(cell) for cell in row]
+            names, body = [tidy(cell) for cell in row], [other for _, other in rows[index + 1 : index + 21]]
             comment = names[0].startswith("#") and names[0].casefold() not in wanted
-            names[0] = re.sub(r"^# ", "", names[0]) if comment else names[0]
-            hits = len(wanted.intersection(name.casefold() for name in names))
-            filled = sum(map(bool, names))
-            fits = abs(len(row) - usual) <= 1 and (delimiter != " " or bool(hits))
-            body = [other for _, other in rows[index + 1 : index + 3]]
-            follows = len(row) > 1 and all(len(other) == len(row) for other in body)
-            score = (hits, fits, filled if hits else min(filled, 2), follows, not comment)
-            if best is None or score > best[0]:
-                if len(body) > 1 and all(len(other) == len(row) + 1 for _, other in rows[index + 1 : index + 21]):
-                    if not any(other[-1].strip() for other in body):
-                        names.append("")  # each row ends in a delimiter
-                    elif all(str(k) == other[0] for k, other in enumerate(body, 1)):
-                        names.insert(0, "")  # R's row numbers
-                best = score, Dialect(delimiter, names, line, bool(hits))
-    return best
+            if comment:  # as NumPy writes a header
+                names = (
+                    names[1:] or names
+                    if (names[0], delimiter) == ("#", " ")
+                    else [names[0].removeprefix("# "), *names[1:]]
+                )
+            hits, filled = len(wanted.intersection(name.casefold() for name in names)), sum(map(bool, names))
+            if best is not None and (hits < best[0][0] or (row == best[2] and not comment)):
+                continue
+            fits = abs(len(names) - usual) <= 1 and (delimiter != " " or bool(hits))
+            shape = filled > 1, 2 * filled > len(names), not _has_number(row) or not hits
+            follows = all(len(other) == len(names) for other in body[:2]), not hits or any(map(_has_number, body[:1]))
+            if best is None or (hits, fits, *shape, *follows, not comment) > best[0]:
+                dialect = Dialect(
+                    delimiter, _aligned(names, body, text.split("\n", line)[line - 1]), line, found=bool(hits)
+                )
+                best = (hits, fits, *shape, *follows, not comment), dialect, row
+    return best and best[:2]
+
+
+def _aligned(names: list[str], body: list[list[str]], line: str) -> list[str]:
+    """Allow for rows that all have one field more, or fewer, than their header."""
+    widths = {len(row) - len(names) for row in body}
+    if widths == {1} and not any(row[-1].strip() for row in body):
+        return [*names, ""]  # each row ends in a delimiter
+    if widths == {1} and line.startswith('"') and len({row[0] for row in body}) == len(body):
+        return ["", *names]  # R's row names
+    return names[:-1] if widths == {-1} and not names[-1] else names
 
 
 def find_header(text: str, wanted: Sequence[str], delimiter: str | None) -> Dialect | None:
@@ -79,11 +98,16 @@ def find_header(text: str, wanted: Sequence[str], delimiter: str | None) -> Dial
     delimiters = [delimiter] if delimiter else list(_DELIMITERS)
     start = "\n".join(text.split("\n", 3)[:3])
     best = _candidates(start, names, [d for d in delimiters[:4] if d in start], 3)
-    if best is None or best[0][0] < max(len(names), 1) or not all(best[0]) or best[0][2] < len(best[1].names):
+    if best is None or best[0][0] < max(len(names), 1) or not all(best[0]):  # it is not plainly at the top
         best = _candidates(text, names, [d for d in delimiters if d in text or d == delimiters[0]], _TITLE_ROWS)
     if best is None:
         return None
     dialect = best[1]
+    with suppress(csv.Error):
+        strict = csv.reader(io.StringIO(text[: 1 << 16], newline="\n"), delimiter=dialect.delimiter)
+        dialect.padded = dialect.delimiter + ' "' in text and any(
+            cell.startswith(' "') for row in strict for cell in row
+        )
     if dialect.delimiter != ",":
         dialect.notes.append(f"separated by {_DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))}")
     if dialect.lines > 1:
@@ -95,38 +119,3 @@ def check_header(dialect: Dialect, name: str) -> None:
     cells = [cell for cell in dialect.names if cell]
     if not dialect.found and 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= len(cells):
         raise StreamregError(f"{name} has no header: line {dialect.lines} holds numbers; add a row of column names")
-
-
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?", re.IGNORECASE)
-
-
-def footer_start(data: bytes, dialect: Dialect, opening: bytes) -> int:
-    """Where the notes below the data begin, in the last stretch of a file. `opening` is its first rows."""
-    lines = data[-(1 << 14) :].splitlines(keepends=True)[len(data) > 1 << 14 :]
-    width, end, start, noted = len(dialect.names), len(data), len(data), False
-    first = next(iter(_rows(opening[:4096].decode(errors="replace"), dialect.delimiter, 5)), (0, [""]))[1][0]
-    numbers_lead = bool(NUMBER.match(first.strip()))
-    for line in reversed(lines if width > 1 else []):
-        start -= len(line)
-        text = line.decode(errors="replace")
-        cells = [cell.strip() for _, row in _rows(text, dialect.delimiter, 1) for cell in row]
-        if not cells:
-            end = start if noted else end
-            continue
-        lead, rest = cells[0], [cell for cell in cells[1:] if cell]
-        if _TOTAL.fullmatch(lead) and opening.count(lead.encode()) <= (line in opening):
-            note = True
-        elif line.count(b'"') % 2 or NUMBER.fullmatch(lead):
-            note = False
-        elif len(cells) < width or not rest:
-            # A lone word could be the start of a row that was cut off, where rows start with words.
-            prose = (numbers_lead and not NUMBER.match(lead)) or bool(re.search(r"^\W|: | .* ", lead))
-            spaced = bool(re.search(rb"\n[\s,;|]*\n$", data[max(start - 256, 0) : start]))
-            whole = line.endswith(b"\n") and not rest and len(cells) < width
-            note = spaced or whole or (prose and not (rest and NUMBER.fullmatch(rest[0]) and ":" not in lead))
-        else:
-            note = numbers_lead and " " in lead and not any(NUMBER.match(cell) for cell in cells)
-        if not note:
-            break
-        end, noted = start, True
-    return end

@@ -60,6 +60,8 @@ class Files(Source):
     def _plan(self, request: Request, marks: dict[str, Any]) -> Iterator[Piece | None]:
         if moves := self.moved(self.files, marks, request):
             yield Piece(marks=moves)
+        if passed := [name for listing in self.listings for name in listing.passed]:
+            yield Piece(notes=[f"{len(passed):,} other file(s) were passed over, such as {passed[0]}"])
         total, done = sum(file.size for file in self.files) or 1, 0
         for file in self.files:
             if not finished(file, mark := marks.get(file.key)):
@@ -79,11 +81,13 @@ class Files(Source):
         now, lost = {file.key: file.inode for file in files}, dict[Any, str]()
         for key, mark in marks.items():
             if "inode" in mark and (now[key] != mark["inode"] if key in now else not os.path.exists(key)):
-                lost[mark["inode"]] = lost[os.path.basename(key), mark["size"]] = key
+                lost[mark["inode"]] = lost[os.path.basename(key)] = key
         for file in strangers:
-            key = lost.get(file.inode or -1) or lost.get((os.path.basename(file.key), file.size), "")
-            if key and key != file.key and self._continues(file, marks[key], request):
-                moves = {key: None} | moves | {file.key: marks[key] | {"inode": file.inode}}
+            name = os.path.basename(file.key)
+            for clue in file.inode or -1, name, os.path.splitext(name)[0] if file.codec else name:  # or packed
+                key = lost.get(clue, file.key)
+                if key != file.key and moves.get(file.key) is None and self._continues(file, marks[key], request):
+                    moves = {key: None} | moves | {file.key: marks[key] | {"inode": file.inode}}
         position = Position(marks)
         position.advance(moves)
         return moves

@@ -74,6 +74,10 @@ class File:
         suffix = _suffixes(self.path)[0]
         if suffix in (".xlsx", ".xls", ".ods"):
             raise StreamregError(f"{self.name} is a spreadsheet; save it as CSV")
+        if suffix in (".feather", ".arrow", ".orc", ".avro", ".pkl", ".npy"):
+            raise StreamregError(
+                f"{self.name} is not Parquet, CSV or JSON Lines; convert it, or give its table from Python"
+            )
         if suffix in _FORMATS:
             return _FORMATS[suffix]
         with self.open() as stream:
@@ -112,7 +116,7 @@ class Listing:
     """The files that one path, folder, glob or URL stands for, in natural order."""
 
     def __init__(self, url: str) -> None:
-        self.name = public(url)
+        self.name, self.passed = public(url), list[str]()  # files in a folder that are not taken for data
         try:
             self.system, self.path = fsspec.url_to_fs(url)
         except (ImportError, ValueError, OSError) as error:
@@ -145,6 +149,8 @@ class Listing:
             for kinds in _FORMATS, (".json", ".txt", ".dat", ".log", ""):  # a README beside data is not data
                 if data := {p: i for p, i in inside.items() if _suffixes(p)[0] in kinds}:
                     found |= data
+                    others = (os.path.basename(p) for p in inside if p not in data)
+                    self.passed = sorted(name for name in others if not name.upper().startswith("README"))
                     break
         for path, info in found.items():
             yield self.file(path, info)

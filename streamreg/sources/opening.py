@@ -1,12 +1,11 @@
 """From what a user gives to a Source, and a first look at its rows."""
 
+import io
 import os
 import stat
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
-
-import pyarrow as pa
 
 from streamreg.core.errors import StreamregError
 from streamreg.sources import tables
@@ -34,15 +33,12 @@ def open_source(given: Any, reading: Reading, marked: bool = False) -> Source:
         raise StreamregError("follow needs a file or a folder")
     if tables.is_dask(given):
         return tables.DaskTable(given)
-    if isinstance(given, Mapping):
-        lists = all(hasattr(value, "__len__") and not isinstance(value, str) for value in given.values())
-        given = pa.table(dict(given)) if lists else [given]
-    given = tables.as_tables(given)
+    given = tables.from_mapping(given) if isinstance(given, Mapping) else tables.as_tables(given)
     if tables.is_table(given):
         given = [given]
     if isinstance(given, list | tuple) and all(map(tables.is_table, given)):
         return tables.Tables(given, reading, marked)
-    if not isinstance(given, Iterable):
+    if not isinstance(given, Iterable) or isinstance(given, io.IOBase):
         raise StreamregError(
             f"a source is a path, a table, or an iterable of tables or dicts, not {type(given).__name__}"
         )

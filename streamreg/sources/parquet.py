@@ -85,7 +85,7 @@ def plan(
                 **{"table": table, "rows": rows, "size": rows * row_bytes, **shared},
             )
             made.progress = (start + rows) / max(total, 1)
-            return made, {"offset": start + rows, "digest": digest, "finished": start + rows == total}
+            return made, {"offset": start + rows, "digest": digest, "start": digest, "finished": start + rows == total}
 
         sizes = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
         group = 0
@@ -106,4 +106,4 @@ def plan(
                     at += batch.num_rows
             group, first = groups[-1] + 1, first + rows
     if done == total:
-        yield Piece(), {"offset": total, "digest": digest, "finished": True}
+        yield Piece(), {"offset": total, "digest": digest, "start": digest, "finished": True}

@@ -76,7 +76,7 @@ def _record(data: np.ndarray, start: int, delimiter: int, width: int, final: boo
             if not closed:
                 return first_break + 1 if first_break >= 0 else n, UNCLOSED
         else:
-            at_start = False
+            at_start = at_start and byte == _SPACE
             blank = blank and (byte in (_SPACE, _RETURN, _TAB))
         i += 1
     if i >= n and not final:

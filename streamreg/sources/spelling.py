@@ -69,6 +69,9 @@ def bare(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim(text, _SPACES + "\t\r\n\"'")
     if not matching(text, r"[^\d.,+\-eE]|\d-$").any():
         return text
+    text = pc.replace_substring_regex(
+        text, f"^([$€£¥₹][{_SPACES}]*-|-[{_SPACES}]*[$€£¥₹])$", "0"
+    )  # an accountant's zero
     text = pc.replace_substring_regex(text, f"[{_SPACES}]*[$€£¥₹][{_SPACES}]*", "")
     text = pc.replace_substring_regex(text, f"[{_SPACES}]+%$", "%")
     return pc.replace_substring_regex(text, r"^\((\d[^()]*)\)$|^([\d.,]*\d)-$|^[−–]([\d.,].*)$", r"-\1\2\3")

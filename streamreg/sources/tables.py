@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from streamreg.core.errors import StreamregError
+from streamreg.core.errors import StreamregError, first_line
 from streamreg.sources.base import Batch, OneShot, Piece, Place, Reading, Request, Source, match, whole
 from streamreg.sources.inbox import Inbox
 from streamreg.sources.position import Position
@@ -33,8 +33,19 @@ def is_dask(value: Any) -> bool:
     return _is(value, "dask.dataframe", "DataFrame")
 
 
+def from_mapping(values: Mapping[Any, Any]) -> Any:
+    """A dict of columns as a table, or a dict of values as one record."""
+    if not all(hasattr(value, "__len__") and not isinstance(value, str) for value in values.values()):
+        return [values]
+    if len(set(map(len, values.values()))) > 1:
+        raise StreamregError("the dict's columns differ in length; give each a value for every row")
+    return pa.table({str(name): column_of(column)[0] for name, column in values.items()})
+
+
 def as_tables(value: Any) -> Any:
     """Lazy tables, as iterables of real ones."""
+    if _is(value, "pandas", "Series"):  # one row of a frame
+        return [value.to_dict()]
     if _is(value, "polars", "LazyFrame"):
         return value.collect_batches()
     if _is(value, "pyarrow.dataset", "Dataset"):
@@ -68,7 +79,10 @@ class TablePiece(Piece):
 
     def read(self, request: Request) -> Batch:
         table = self.table if is_table(self.table) else _compute(self.table)
-        columns, mixed = _convert(table, request)
+        try:
+            columns, mixed = _convert(table, request)
+        except pa.ArrowException as error:
+            raise StreamregError(f"a column has a type that Arrow lacks ({first_line(error)}); convert it") from None
         columns = {name: whole(column) for name, column in columns.items()}
         return Batch(self.name, columns, len(table), Place(self.name, "row", self.first + 1), frozenset(mixed))
 
@@ -95,18 +109,14 @@ def _slices(table: Any, request: Request, chunk_rows: int | None, first: int, do
         yield TablePiece(table=part, first=first + start, rows=len(part), size=8 * width * len(part))
 
 
-def _fingerprint(table: Any) -> str:
-    """Of a table's shape and of rows spread over it, so that a resumed run knows it again."""
-    rows = np.unique(np.linspace(0, len(table) - 1, 64).astype(np.int64))
+def _fingerprint(table: Any, length: int) -> str:
+    """Of some of a table's first `length` rows, so that a resumed run knows it again, grown or not."""
+    rows = np.unique(np.linspace(0, length - 1, 32).astype(np.int64)).tolist()
     if hasattr(table, "iloc"):
         values = table.iloc[rows].to_numpy().tolist()
     else:
-        values = (
-            [table.row(i) for i in rows.tolist()]
-            if hasattr(table, "row")
-            else [table.slice(i, 1).to_pylist() for i in rows[::8]]
-        )
-    return "table:" + xxhash.xxh3_64_hexdigest(repr((table.shape, values)).encode(errors="replace"))
+        values = [table.row(i) if hasattr(table, "row") else table.slice(i, 1).to_pylist() for i in rows]
+    return xxhash.xxh3_64_hexdigest(repr(values).encode(errors="replace"))
 
 
 class Tables(Source):
@@ -120,16 +130,25 @@ class Tables(Source):
     def pieces(self, request: Request, position: Position) -> Iterator[Piece | None]:
         first, total, marks, keys = 0, sum(map(len, self.tables)), dict(position.marks), set[str]()
         for table in filter(len, self.tables):
-            key = _fingerprint(table) if self.marked and is_table(table) else ""
-            while key and key in keys:
-                key += "+"
-            keys.add(key)
-            done = marks.get(key, {}).get("offset", 0)
+            key, done, mark = "", 0, {}
+            if self.marked:
+                key, mark = (
+                    f"table:{_fingerprint(table, 1)}",
+                    {"length": len(table), "digest": _fingerprint(table, len(table))},
+                )
+                while key in keys or (key in marks and not _extends(table, marks[key])):
+                    key += "+"
+                keys.add(key)
+                done = marks.get(key, {}).get("offset", 0)
             for piece in _slices(table, request, self.chunk_rows, first, done):
                 done += piece.rows or 0
-                piece.marks, piece.progress = {key: {"offset": done}} if key else {}, (first + done) / total
+                piece.marks, piece.progress = {key: mark | {"offset": done}} if key else {}, (first + done) / total
                 yield piece
             first += len(table)
+
+
+def _extends(table: Any, mark: dict[str, Any]) -> bool:
+    return len(table) >= mark["length"] and _fingerprint(table, mark["length"]) == mark["digest"]
 
 
 class DaskTable(Source):

@@ -12,18 +12,18 @@ import numpy as np
 import xxhash
 
 from streamreg.core import limits
-from streamreg.core.errors import StreamregError
+from streamreg.core.errors import StreamregError, shown
 from streamreg.sources import scan, spelling
 from streamreg.sources.base import Piece, Reading, Request
 from streamreg.sources.delimited import CsvPiece, find_records
-from streamreg.sources.dialect import Dialect, check_header, encoding_of, find_header, footer_start
+from streamreg.sources.dialect import Dialect, check_header, encoding_of, find_header
+from streamreg.sources.footer import REACH, footer_start
 from streamreg.sources.position import Rewritten
 from streamreg.sources.records import JsonPiece
 from streamreg.sources.stretch import Stretch
 
 CHUNK_BYTES = 4 << 20
 _OPENING = 1 << 20  # the header, the encoding and the decimal marks are found in this much
-_FOOTER = 1 << 14
 _QUOTE_WAIT = 2.0  # seconds that a feed waits for a quote to close
 
 _OBJECT = re.compile(r'\A\s*\{|^\{\s*"[^"]', re.MULTILINE)  # JSON, though its first line may be broken
@@ -41,18 +41,22 @@ class Text:
         self.offset, self.line, self.digest = 0, 1, xxhash.xxh3_64()
         self.encoding, self.notes = "utf_8", list[str]()
         self.dialect: Dialect | None = None
+        self.start = ""  # a hash of the first rows, which stays as a file grows
 
     def pieces(self, request: Request, mark: dict[str, Any] | None) -> Iterator[tuple[Piece, dict[str, Any]] | None]:
         """Each piece, with the mark of the position after it."""
         yield from self._open(request)
+        self.start = xxhash.xxh3_64_hexdigest(b"".join(self.buffer[:REACH].split(b"\n", 2)[:2]))
         if mark:
             self._skip(mark)
         opening, waiting = self.buffer[:_OPENING], time.monotonic()
         while True:
             if self.ended and self.dialect and not self.live:
                 end = footer_start(self.buffer, self.dialect, opening)
-                if self.buffer[end:].strip():
-                    self.notes.append("notes below the data")
+                if notes := self.buffer[end:].strip(b" \t\r\n,;|").splitlines():
+                    self.notes.append(
+                        f"{len(notes)} line(s) of notes below the data, from {shown(notes[0].decode(errors='replace'))}"
+                    )
                 self.buffer = self.buffer[:end]
             stale = self.live and time.monotonic() - waiting > _QUOTE_WAIT
             for piece in self._cut(request, stale):
@@ -60,7 +64,7 @@ class Text:
                 yield piece, self._mark()
             if self.ended:
                 break
-            if len(self.buffer) > limits.LINE_BYTES + _FOOTER:
+            if len(self.buffer) > limits.LINE_BYTES + REACH:
                 yield from self._drop_long_line()
             elif not self._more():
                 waiting = waiting if self.buffer else time.monotonic()
@@ -68,7 +72,7 @@ class Text:
         yield Piece(notes=self._take_notes()), self._mark() | {"finished": True}
 
     def _mark(self) -> dict[str, Any]:
-        return {"offset": self.offset, "line": self.line, "digest": self.digest.hexdigest()}
+        return {"offset": self.offset, "line": self.line, "digest": self.digest.hexdigest(), "start": self.start}
 
     def _take_notes(self) -> list[str]:
         notes, self.notes = self.notes, []
@@ -208,7 +212,7 @@ class Text:
     def _cut(self, request: Request, stale: bool) -> Iterator[Piece]:
         """Pieces of the whole records in the buffer. A file's last lines wait, since they may be notes."""
         buffer, final = self.buffer, self.ended
-        limit = len(buffer) if final else buffer.rfind(b"\n", 0, max(len(buffer) - _FOOTER * (not self.live), 0)) + 1
+        limit = len(buffer) if final else buffer.rfind(b"\n", 0, max(len(buffer) - REACH * (not self.live), 0)) + 1
         chunk_rows = self.reading.chunk_rows
         cuts: list[tuple[int, int | None, bool]] = [(limit, None, False)]
         quoted = self.dialect is not None and buffer.find(b'"', 0, limit) >= 0

@@ -59,6 +59,21 @@ def test_words_are_one_level_in_any_case_but_short_codes_are_not():
     assert run.predict({"k": ["Aa", "bb"]}) == pytest.approx([2, 6])
 
 
+def test_what_only_looks_missing(write):
+    assert "k[None]" in sr.solve(write("k,y\nNone,1\nYes,2\nNo,4\n"), "y").reference.coef
+    assert sr.solve(write("x,y\n0, $-  \n1, $2.00 \n"), "y").reference.coef == {"x": 2}
+    assert sr.fit(write("x,y\n1,+\n2,-\n3,+\n"), "y").rows["used"] == 3
+
+
+def test_a_sorted_column_that_starts_with_no_is_not_boolean():
+    assert sr.solve({"c": ["NO"] * 20_000 + ["SE"], "y": [1] * 20_000 + [3]}, "y").reference.coef == {"c[SE]": 2}
+
+
+def test_a_duration_is_seconds():
+    frame = pd.DataFrame({"t": pd.to_timedelta([1, 2, 4], unit="min"), "y": [60, 120, 240]})
+    assert sr.solve(frame, "y").reference.coef == {"t": 1}
+
+
 def test_na_is_a_level_among_country_codes_only(write):
     assert "c[NA]" in sr.solve(write("c,y\nDE,1\nNA,2\nUS,4\n,5\n"), "y").reference.coef
     assert sr.solve(write("c,y\nred,1\nNA,2\nblue,4\n"), "y").summary()["missing"] == {"c": 1}

@@ -78,6 +78,12 @@ CLEAN = "x,y\n1,2\n2,4\n3,5\n4,4\n5,5\n"
         CLEAN.rstrip(),
         CLEAN + "Total,20\n",
         CLEAN + "end of data\n",
+        ",x,y\na,1,2\nb,2,4\nc,3,5\nd,4,4\ne,5,5\nTotal,15,20\nAverage,3,4\n",
+        CLEAN.replace("y\n", "y,\n"),
+        "# " + CLEAN.replace(",", " "),
+        "Variable,y\nUnit,USD\n\n" + CLEAN,
+        '"x"\t"y"\n"a"\t1\t2\n"b"\t2\t4\n"c"\t3\t5\n"d"\t4\t4\n"e"\t5\t5\n',
+        'x, y\n"1", "2"\n2, "4"\n3, 5\n4, 4\n5, 5\n',
         "# " + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         "y\n\n" + CLEAN,
@@ -109,6 +115,22 @@ def test_other_spellings_of_one_file(write, text):
 def test_what_is_ambiguous_or_broken_is_named(write, text, message):
     with pytest.raises(sr.StreamregError, match=message):
         sr.fit(write(text), "y")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["12 High St,a", "3 Low Rd,b", "Rose Cottage,a", "The Mill,b"],
+        ["Ann,a", "Bob,b", "Mary Ann Lee,"],
+        ["1,a", "2,b", "A3,"],
+        ['"Jan 1, 2024",a', '"Jan 3, 2024",'],
+        ["BP,1", "Shell,7", "Eni,2", "Total,4"],
+        ["g,a", "0,g", "1,a"],
+    ],
+)
+def test_real_rows_are_taken_for_neither_header_nor_notes(write, rows):
+    run = sr.solve({"g": ["a", "b"], "y": [1, 2]}, "y")
+    assert len(run.predict(write("\n".join([",g", *rows, ""])))) == len(rows)
 
 
 def test_decimal_settles_an_ambiguous_column(write):

@@ -1,0 +1,42 @@
+"""The running scale of the residuals, which sets Huber's threshold and bounds wild errors."""
+
+from streamreg.core.jit import helper, inline
+from streamreg.core.simd import Pointer, apart, larger, smaller
+from streamreg.online import fields as f
+
+HUBER_K = 1.345
+_HUBER_MEAN_SQUARE = 0.7102  # of min(|e|, HUBER_K) for a standard normal e
+
+
+@helper
+def _restart_scale(head: Pointer, size: float) -> None:
+    apart()
+    head[f.SCALE] = max(size, 1e-300)
+
+
+@inline
+def error_bound(head: Pointer, error: float) -> tuple[float, float]:
+    """Follow the residuals' scale. Gives the largest error that this row may pull with, and 1 / scale.
+
+    Both come from earlier rows, so the step need not wait for this arithmetic.
+    """
+    size = abs(error)
+    if head[f.SCALE] < 1e-290:
+        _restart_scale(head, size)
+    scale, huber = head[f.SCALE], head[f.LOSS] == f.HUBER
+    inverse = 1 / scale
+    ratio = smaller(size * inverse, HUBER_K if huber else 10.0)
+    if size:
+        share = ratio * ratio * (1 / _HUBER_MEAN_SQUARE if huber else 1.0) - 1
+        head[f.SCALE] = scale * (1 + share * (0.5 / min(head[f.ROWS] + 2, 200.0)))
+    if huber:
+        # Outliers come singly. A run of them is a change, and the threshold must catch up with it.
+        head[f.CLIPPED_RUN] = (head[f.CLIPPED_RUN] + 1) * (ratio == HUBER_K)
+        if head[f.CLIPPED_RUN] > 8:
+            head[f.SCALE] *= 1.5
+        return HUBER_K * scale, inverse
+    # One wild target must not wreck the weights, but large errors that recur belong in a squared loss.
+    bound = larger(30 * scale, head[f.ERROR_BOUND])
+    if size > bound:
+        head[f.ERROR_BOUND] = min(size, 8 * bound)
+    return bound, inverse

@@ -1,0 +1,72 @@
+"""A row as the step takes it: standardised dense values, and a list of sparse terms."""
+
+from typing import NamedTuple
+
+from streamreg.core.jit import helper, inline
+from streamreg.core.simd import (
+    WIDTH,
+    Pointer,
+    apart,
+    floats_at,
+    int32s_at,
+    int64s_at,
+    prefetch,
+    shift,
+    transpose4,
+)
+from streamreg.online import fields as f
+from streamreg.online.scaling import mend, standardise, tally
+
+
+class Row(NamedTuple):
+    z: Pointer
+    norm: float  # ‖z‖²
+    terms: int
+    records: Pointer  # the sparse terms' addresses, as int64,
+    amounts: Pointer  # and their values
+
+
+@helper
+def _turn(addresses: Pointer, width: int, start: int, rows: int, tile: Pointer, pitch: int) -> None:
+    """Copy a few rows of the columns into rows of the tile, which stays in cache."""
+    apart()
+    whole_width, whole_rows = width - width % 4, rows - rows % 4
+    for j in range(0, whole_width, 4):
+        for c in range(4):
+            for i in range(0, f.TILE, WIDTH):
+                prefetch(floats_at(addresses[j + c]), start + f.TILE + i)
+        for i in range(0, whole_rows, 4):
+            transpose4(shift(addresses, j), start + i, shift(tile, i * pitch + j), pitch)
+    for j in range(0 if whole_rows < rows else whole_width, width):
+        column = floats_at(addresses[j])
+        for i in range(whole_rows if j < whole_width else 0, rows):
+            tile[i * pitch + j] = column[start + i]
+
+
+@inline
+def read_row(call: Pointer, i: int, learning: bool) -> Row:
+    head, columns, tile = floats_at(call[f.AT_HEAD]), floats_at(call[f.AT_COLUMNS]), floats_at(call[f.AT_SCRATCH])
+    width, padded, rows, stride = call[f.WIDTH_OF], call[f.PADDED], call[f.ROW_COUNT], call[f.STRIDE]
+    addresses, record_bytes = int64s_at(call[f.AT_ADDRESSES]), 8 * call[f.RECORD]
+    pitch = padded + WIDTH  # so that the tile's rows do not compete for cache sets
+    records = int64s_at(call[f.AT_SCRATCH] + 8 * f.TILE * pitch)
+    amounts = shift(tile, (f.TILE + 1) * pitch + call[f.SLOT_COLUMNS])
+    if stride == 1 and width > 1:
+        if i % f.TILE == 0:
+            _turn(addresses, width, i, min(f.TILE, rows - i), tile, pitch)
+        x, ahead = shift(tile, i % f.TILE * pitch), 0
+    else:
+        x, ahead = floats_at(addresses[0] + 8 * i * stride) if width else tile, max(stride, 256)
+    norm, usual = standardise(head, columns, padded, width, x, ahead)
+    terms = 0
+    if not usual:
+        norm, terms = mend(head, columns, padded, width, x, learning, records, amounts, call[f.AT_GAPS], record_bytes)
+    if learning and head[f.SCALED]:
+        tally(columns, padded)
+    for c in range(call[f.SLOT_COLUMNS]):
+        slot = int32s_at(call[f.AT_SLOTS])[c * rows + i]
+        if 0 <= slot < call[f.LEVEL_COUNT]:
+            records[terms] = call[f.AT_LEVELS] + slot * record_bytes
+            amounts[terms] = floats_at(call[f.AT_VALUES])[c * rows + i] if call[f.AT_VALUES] else 1.0
+            terms += 1
+    return Row(shift(columns, f.Z * padded), norm, terms, records, amounts)
