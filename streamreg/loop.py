@@ -14,9 +14,11 @@ import numpy as np
 
 from streamreg import outputs, starting, store
 from streamreg.core.errors import StreamregError
+from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parser
 from streamreg.learning import Learning, equip
 from streamreg.online import weights
+from streamreg.rejudging import Probation
 from streamreg.reporting import Reporter
 from streamreg.run import Run, load
 from streamreg.settings import Settings, positive
@@ -127,7 +129,7 @@ class Loop:
 
     def _views(self, stack: ExitStack) -> tuple[Any, Any]:
         progress = server = None
-        if self.source.live and not self.source.rewindable:
+        if self.source.is_feed:
             from streamreg.warming import warm_up
 
             warm_up(self.settings)
@@ -159,7 +161,9 @@ class Loop:
         else:
             self.run = Run(settings, starting.first_look(self.schema, self.source, lambda: self.signal is not None))
             equip(self.run)
-        self.run.live = self.source.live
+        self.run.live = self.source.is_feed
+        guessed = self.run.live and not (self.resumed or self.schema.needs_rows)
+        self.probation = Probation(settings) if guessed else None
 
     def _open_files(self) -> None:
         job, marks = self.job, self.run.outputs
@@ -167,7 +171,7 @@ class Loop:
             if path is not None:
                 if self.resumed and (marks.get(name) or {}).get("path") != os.path.realpath(path):
                     outputs.check({f"--{name}": path}, None, job.overwrite)
-                mark, live = marks.get(name), self.source.live
+                mark, live = marks.get(name), self.run.live
                 self.files[name] = (
                     outputs.Output(path, True, mark) if name == "log" else outputs.table(path, live, mark)
                 )
@@ -178,8 +182,10 @@ class Loop:
 
     def _epochs(self) -> Iterator[dict[str, Any]]:
         run, job = self.run, self.job
-        assert run.online is not None and run.metrics is not None
         yield from self._pass(run.position, True)
+        if self.probation is not None and self.probation.batches:
+            self._rejudge(self.probation.pieces, starting.skips(self.source, self.reading))
+        assert run.online is not None and run.metrics is not None
         while self.signal is None and len(run.epoch_losses) + 1 < job.epochs and run.tally.used:
             losses = [run.metrics.losses()[0], *run.epoch_losses]
             if job.tol and len(losses) > 1 and abs(losses[-1] - losses[-2]) < job.tol:
@@ -195,19 +201,26 @@ class Loop:
     def _pass(self, position: Position, first: bool) -> Iterator[dict[str, Any]]:
         run, skip = self.run, starting.skips(self.source, self.reading)
 
-        def calls() -> Iterator[tuple[Piece, tuple] | None]:
+        def calls() -> Iterator[tuple[tuple[Piece, Encoder], tuple] | None]:
             schema = run.encoder.schema
             request = replace(schema.request(True), remote=self.scheduler.remote)
             for piece in self.source.pieces(request, position):
                 if schema is not run.encoder.schema:
                     schema, request = run.encoder.schema, run.encoder.schema.request(True)
-                yield None if piece is None else (piece, (Parser(schema, skip), piece, request))
+                yield None if piece is None else ((piece, run.encoder), (Parser(schema, skip), piece, request))
 
         with closing(self.scheduler.ordered(Parser.__call__, calls())) as results:
             for done in results:
                 if done is not None:
-                    self._take(*done, position, first, skip)
-                    del done  # its buffers must not wait for the next piece
+                    (piece, encoder), result = done
+                    if self.probation is not None and self.probation.admit(piece):
+                        self._rejudge(self.probation.pieces[:-1], skip)
+                    if self.probation is not None and self.probation.is_over:
+                        self.probation = None
+                    if encoder is not run.encoder:  # it was parsed before the model started afresh
+                        result = self._parse(piece, skip)
+                    self._take(piece, result, position, first, skip)
+                    del done, piece, result  # their buffers must not wait for the next piece
                 self.reporter.tick()
                 while self.reporter.reports:
                     yield self.reporter.reports.pop(0)
@@ -215,6 +228,24 @@ class Loop:
                     return
                 if self.job.out is not None and time.monotonic() - self.saved_at >= self.job.checkpoint_every:
                     self._checkpoint()
+
+    def _parse(self, piece: Piece, skip: bool) -> Any:
+        schema = self.run.encoder.schema
+        return Parser(schema, skip)(piece, schema.request(True))
+
+    def _rejudge(self, learned: list[Piece], skip: bool) -> None:
+        run = self.run
+        assert self.probation is not None
+        if (schema := self.probation.verdict(run.encoder.schema)) is not None:
+            self.learning.drain()
+            vars(run).update(vars(Run(run.settings, Encoder(schema))), live=True, outputs=run.outputs)
+            equip(run)
+            files, self.files, self.reporter.muted = self.files, {}, True  # their predictions have been given
+            try:
+                for piece in learned:
+                    self._take(piece, self._parse(piece, skip), run.position, True, skip)
+            finally:
+                self.files, self.reporter.muted = files, False
 
     def _take(self, piece: Piece, result: Any, position: Position, first: bool, skip: bool) -> None:
         run, labels = self.run, self.run.encoder.schema.labels

@@ -53,7 +53,7 @@ class Output:
         self.mark = mark if mark and mark["path"] == os.path.realpath(path) and not self.stream else None
         with store.writing(path):
             self.file = sys.stdout.buffer if str(path) == "-" else self._open()
-        self.fresh = self.stream or not self.file.tell()
+        self.fresh = self.stream or not self._size()
 
     def _open(self) -> BinaryIO:
         if self.mark is not None:
@@ -61,15 +61,21 @@ class Output:
             earlier = earlier if earlier.exists() else Path(self.path)
             if earlier.exists():  # if it was taken away, a new one starts
                 return self._reopen(earlier)
-        return open(self.at, "wb")
+        file = open(self.at, "ab")  # noqa: SIM115 - appending, it survives being truncated by a log rotator
+        if not self.stream:
+            file.truncate(0)
+        return file
 
     def _reopen(self, earlier: Path) -> BinaryIO:
         assert self.mark is not None
-        if 0 < earlier.stat().st_size < self.mark["bytes"]:
+        if 0 < earlier.stat().st_size < self.mark["bytes"] and self.at != Path(self.path):
             raise self._too_short()
         os.truncate(earlier, min(self.mark["bytes"], earlier.stat().st_size))
         os.replace(earlier, self.at)
         return open(self.at, "ab")
+
+    def _size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
 
     def _too_short(self) -> StreamregError:
         return StreamregError(f"{self.path} has less than the checkpoint says was written; move it away to start anew")
@@ -84,7 +90,7 @@ class Output:
             return None
         with store.writing(self.path):
             os.fsync(self.file.fileno())
-        return {"path": os.path.realpath(self.path), "bytes": self.file.tell()}
+        return {"path": os.path.realpath(self.path), "bytes": self._size()}
 
     def finish(self) -> None:
         self.close()

@@ -94,7 +94,7 @@ def predict(
     if clash := set(keep) & set(names):
         raise StreamregError(f"--keep {min(clash)} would clash with the output's own column; rename it in the input")
     spread = None if interval is None else _spread(run, weights, interval)
-    feed = source.live and not source.rewindable
+    feed = source.is_feed
     parser = Parser(
         schema.with_na(as_list(na)),
         feed if reading.on_error is None else reading.on_error == "skip",

@@ -66,6 +66,7 @@ class Reporter:
         self.reports: list[dict[str, Any]] = []  # not yet handed to Python
         self.pace, self.passed = Pace(), 0  # rows that went by in this process, in any epoch
         self.epoch, self.last_row_time = 1, None
+        self.muted = False
         self.solution: Solution | None = None
         self.solve_due = self.publish_due = 0.0
         self.reported, self.reported_at = run.tally.read, time.monotonic()
@@ -107,6 +108,8 @@ class Reporter:
         return words.finite(status | {"alert_count": run.trail.alert_count})
 
     def report(self, alerts: list[dict[str, Any]]) -> None:
+        if self.muted:
+            return
         for alert in alerts if self.progress else ():
             self.progress.alert(alert, self.run.live)
         self.reported_at = time.monotonic()

@@ -61,7 +61,7 @@ class _Wrapper(base.Estimator):
 
     def _target(self, y: Any) -> float:
         try:
-            return _NAN if y is None else float(y)
+            return _NAN if y is None or str(y) == "<NA>" else float(y)
         except (TypeError, ValueError):
             raise StreamregError(f"the target is {shown(y)}; a regressor needs a number") from None
 
@@ -188,7 +188,7 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
     def _target(self, y: Any) -> float:
         if y in _CLASSES:
             return _CLASSES[y]
-        if y != y:
+        if str(y) in ("nan", "<NA>"):
             return _NAN
         raise StreamregError(f"the label is {shown(y)}; give True or False, or wrap this in OneVsRestClassifier")
 

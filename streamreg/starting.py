@@ -8,7 +8,7 @@ from streamreg.features.schema import Schema
 from streamreg.monitor import words
 from streamreg.run import Run
 from streamreg.sources.base import Piece, Reading, Request, Source
-from streamreg.sources.opening import LEADING_ROWS, leading
+from streamreg.sources.opening import leading
 from streamreg.sources.position import Position
 
 
@@ -22,7 +22,7 @@ def first_look(schema: Schema, source: Source, stopped: Callable[[], bool] = boo
     rows = sum(batch.rows for batch in batches)
     if not rows and not stopped():
         raise StreamregError(f"{source.name} has no rows; it needs a header and at least one row of data")
-    schema.start(batches, strict=source.rewindable or not source.live or rows == LEADING_ROWS)
+    schema.start(batches, strict=not source.is_feed)
     if schema.wants_time and not schema.time and not source.live:
         raise StreamregError("a window by duration needs a time column; name it with --time")
     labels = schema.labels

@@ -197,7 +197,7 @@ class _Parsing:
         sound = True if bare is None else ~bare
         if block.weights is not None:
             reasons += [
-                (~np.isfinite(block.weights) & sound, "missing weight"),
+                (~np.isfinite(block.weights) & ~unlabelled & sound, "missing weight"),
                 (block.weights == 0, "zero weight"),
             ]
         if schema.complete_rows and gaps:

@@ -91,9 +91,16 @@ class Schema(Saved):
         """Settle what the leading rows show. With `strict`, each column that was named must be among them."""
         names = _one_spelling(batches)
         self._respell(names)
-        labelled = [name for name in self.roles if not (self.id and name == self.target)]
-        for name in [*labelled, *self.features, *self.categorical] if strict else []:
-            if name not in names:
+        named = [
+            *(name for name in self.roles if not (self.id and name == self.target)),
+            *self.features,
+            *self.categorical,
+        ]
+        for name in (name for name in named if name not in names):
+            # A feed's keys may come late, so there only a long absence beside a like name is taken for a slip.
+            unused = [other for other in names if other not in named]
+            slip = name in self.roles and sum(b.rows for b in batches) >= 100 and "did you" in suggestion(name, unused)
+            if strict or slip:
                 raise StreamregError(f"the data has no column {shown(name)}; {suggestion(name, names)}")
         if self.target in self.features:
             raise StreamregError(
@@ -211,6 +218,8 @@ class Schema(Saved):
                 self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
                 del self.kinds[name]
                 continue
+            if kind == NESTED and batches[0].records:  # each such record will be reported
+                kind = NUMBER
             if kind == NESTED:
                 raise StreamregError(f"column {shown(name)} holds lists or records; give it as plain columns")
             if kind == TIME and not (pa.types.is_timestamp(found[0].type) or _is_dated(found[0], self.absent)):

@@ -41,12 +41,13 @@ class Waiting(Saved):
         self.dense: np.ndarray = np.empty((0, 0))
         self.slots: np.ndarray = np.empty((0, 0), np.int32)
         self.extras: np.ndarray = np.empty((2, 0))  # weight and prediction
+        self.had = [np.zeros(0, bool)] * 2  # which dense and categorical columns held rows have had
         self._free: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:
         used = list(self.cells.values())
         arrays = {name: getattr(self, name)[:, used] for name in ("dense", "slots", "extras")}
-        return {"capacity": self.capacity, "cells": list(self.cells), **arrays}
+        return {"capacity": self.capacity, "cells": list(self.cells), "had": self.had, **arrays}
 
     def _restore(self) -> None:
         self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(self.cells)), []
@@ -55,6 +56,13 @@ class Waiting(Saved):
     def join(self, block: Block, ids: list[str], bare: np.ndarray, tally: Tally) -> "Joined":
         """Give each label its held row's features, and hold the rows without one."""
         self._widen(block)
+        dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
+        # A label may bring keys of its own, such as who gave it. They do not make it a row with features.
+        present = np.vstack([np.isfinite(dense), slots != np.array(block.layout.blanks, np.int32)[:, None]])
+        had = np.logical_or.accumulate(present & ~np.isfinite(block.target), axis=1)
+        had |= np.append(*self.had)[:, None].astype(bool)
+        bare = bare | (had.any(axis=0) & ~(present & had).any(axis=0))
+        self.had = np.split(had[:, -1], [block.width]) if len(block) else self.had
         cells, capacity, pairs, orphans, freed = self.cells, self.capacity, [], [], []
         before, expired, replaced, anonymous = len(cells), 0, 0, 0
         for i, (key, labelled) in enumerate(zip(ids, np.isfinite(block.target).tolist(), strict=True)):
@@ -84,7 +92,6 @@ class Waiting(Saved):
 
         rows, sources = np.array(pairs, np.int64).reshape(-1, 2).T
         stored, here = sources >= 0, sources < 0
-        dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
         weights = np.ones(len(block)) if block.weights is None else block.weights.copy()
         for values, store in (dense, self.dense), (slots, self.slots), (weights[None], self.extras[:1]):
             values[:, rows[stored]], values[:, rows[here]] = (
@@ -99,6 +106,8 @@ class Waiting(Saved):
         )
         self._free += [cell for cell in freed if cell >= 0]
         held, cells_taken = self._hold(dense, slots, weights)
+        if block.weights is not None:  # the label's own weight counts first
+            weights = np.where(np.isfinite(block.weights), block.weights, np.nan_to_num(weights, nan=1.0))
         block = Block(dense, slots, block.target, None if block.weights is None else weights, block.layout)
         places = np.cumsum(kept) - 1
         block = block.take(kept) if orphans else block
@@ -128,6 +137,9 @@ class Waiting(Saved):
 
     def _widen(self, block: Block) -> None:
         if (block.width, len(block.slots)) != (len(self.dense), len(self.slots)):
+            self.had = [
+                np.pad(had, (0, n - len(had))) for had, n in zip(self.had, (block.width, len(block.slots)), strict=True)
+            ]
             held = Block(list(self.dense), self.slots, self.extras[1]).widened(block.width, block.layout)
             self.dense, self.slots = np.array(held.dense).reshape(block.width, len(held)), held.slots
 

@@ -15,7 +15,7 @@ from streamreg.core.state import Saved, require, shaped
 WEIGHT, LOSS, MEAN_LOSS, LAST_LOSS, HIT, TARGET, PREDICTION, TIME = range(8)
 _SUMMED, _FIELDS = 5, 8
 MEAN, SQUARES, LAST, NEWEST = range(_SUMMED, _SUMMED + 4)  # further running values, after the sums
-ROWS, HELD, STRIDE, POINTS = range(4)
+ROWS, HELD, STRIDE, POINTS, BEHIND = range(5)
 _MOST_POINTS = 256
 CURVE = ("row", "rolling", "progressive", "rolling_mean_baseline", "rolling_last_baseline")
 
@@ -73,7 +73,11 @@ def _score(
         cells[row + TARGET], cells[row + PREDICTION] = y, p
         rows, held, at = rows + 1, min(held + 1, size), at + 1 if at + 1 < size else 0
         if seconds:  # a row that is late, or has no time, counts as arriving with the newest
-            newest = floats_at(times)[i] if floats_at(times)[i] > newest else newest
+            time = floats_at(times)[i]
+            counts[BEHIND] = counts[BEHIND] + 1 if time <= newest - seconds else 0
+            if counts[BEHIND] > 16:  # all rows are late, so the newest time was wrong, or the clock was set back
+                newest, held = time, 1
+            newest = time if time > newest else newest
             cells[row + TIME] = newest
             while held > 1 and ring[(rows - held) % size, TIME] <= newest - seconds:
                 held -= 1
@@ -99,12 +103,12 @@ class Metrics(Saved):
     def __init__(self, classes: bool, rows: int, seconds: float) -> None:
         self.classes, self.seconds = classes, seconds
         self.most = limits.WINDOW_ROWS if seconds else rows
-        self.sums, self.counts = np.zeros(NEWEST + 1), np.array([0, 0, 1, 0], np.int64)
+        self.sums, self.counts = np.zeros(NEWEST + 1), np.array([0, 0, 1, 0, 0], np.int64)
         self.sums[NEWEST] = -np.inf
         self.ring, self.curve = np.zeros((1, _FIELDS)), np.zeros((_MOST_POINTS, len(CURVE)))
 
     def _restore(self) -> None:
-        require(shaped(self.sums, (NEWEST + 1,)) and shaped(self.counts, (4,), np.int64))
+        require(shaped(self.sums, (NEWEST + 1,)) and shaped(self.counts, (5,), np.int64))
         require(shaped(self.ring, (max(len(self.ring), 1), _FIELDS)) and shaped(self.curve, (_MOST_POINTS, len(CURVE))))
         require(self.counts.min() >= 0 and self.counts[HELD] <= len(self.ring) and self.counts[POINTS] < _MOST_POINTS)
 

@@ -14,11 +14,11 @@ from streamreg.core.state import Saved
 from streamreg.online import fields as f
 from streamreg.online.weights import Weights
 
-_LATE_COLUMNS = 64
+_LATE_COLUMNS = 256
 
 
 class Rows(Saved):
-    """The first row's numbers are dense columns, as are up to 64 later keys. Words, counts and any further
+    """The first row's numbers are dense columns, as are up to 256 later keys. Words, counts and any further
     keys are sparse terms, so that a bag of words costs only what a row has.
 
     `levels` gives the slots of names, as `features.levels.Levels` does.
@@ -90,7 +90,9 @@ class Rows(Saved):
             if key in columns:
                 values[columns[key]] = number
             elif math.isfinite(number):
-                is_count = self.room >= 0 and (number == 1 or len(fresh) >= self.room)
+                is_count = self.room >= 0 and (
+                    (number == 1 and not isinstance(value, float)) or len(fresh) >= self.room
+                )
                 (sparse if (key,) in known or is_count else fresh).append(((key,), number))
         if fresh and learning:
             columns.update((key, j) for j, ((key,), _) in enumerate(fresh, len(columns)))

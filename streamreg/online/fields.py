@@ -49,8 +49,10 @@ RUNNING = SETTINGS + 9
     RESIDUAL_XY,
     RESIDUAL_XX,
     CARRY,  # the share of the last residual that the next prediction keeps
+    FIRST_TARGET,
+    SECOND_TARGET,
     GATED,  # 0 once raw values need no check but that they are finite
-) = range(RUNNING, RUNNING + 17)
+) = range(RUNNING, RUNNING + 19)
 HEAD = 19 * WIDTH
 
 # `columns` has these rows, with one value for each dense column.

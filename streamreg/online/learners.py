@@ -34,7 +34,7 @@ class Learner(Saved):
 
     _loss: ClassVar[int] = f.SQUARED
     _also_saved = ("_ended", "_names")
-    _ended = False
+    _ended = _changed = False
     _names: list[str] | None = None
     _view: Any = None  # set by a Run, which knows the terms of its categorical columns
 
@@ -56,6 +56,7 @@ class Learner(Saved):
     def set_params(self, **params: Any) -> Self:
         if unknown := params.keys() - self.get_params().keys():
             raise StreamregError(f"{type(self).__name__} has no parameter {min(unknown)!r}")
+        self._changed = self._changed or ("weights_" in vars(self) and self.get_params() | params != self.get_params())
         vars(self).update(params)
         return self
 
@@ -79,6 +80,8 @@ class Learner(Saved):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn these rows, in order, after those learned so far. NaN in X is a missing value."""
+        if self._changed:
+            raise StreamregError("the parameters changed after learning began; call fit to start afresh with them")
         block = self._block(X, y, sample_weight)
         if "weights_" not in vars(self):
             self.weights_, self._names = self.new_weights(), column_names(X)
@@ -87,10 +90,25 @@ class Learner(Saved):
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Start afresh, and make one pass."""
+        """Start afresh, and make one pass, for a model of all the rows.
+
+        The pass is in order, unless `lr="auto"` then ends up following the last rows, as it does on rows
+        sorted by their target. A pass in a fixed shuffled order takes its place if it fits far better.
+        """
         fresh = type(self)(**self.get_params()).partial_fit(X, y, sample_weight)
-        vars(self).update(vars(fresh), _ended=True, _view=None)
+        fresh._ended = True
+        if fresh.weights_.follows_order():
+            order = np.random.default_rng(0).permutation(len(y))
+            rows = [None if a is None else np.asarray(a)[order] for a in (fresh._block(X).dense.T, y, sample_weight)]
+            shuffled = type(self)(**self.get_params()).partial_fit(*rows)
+            shuffled._ended = True
+            if 1.5 * shuffled._misfit(*rows[:2]) < fresh._misfit(*rows[:2]):
+                fresh.weights_ = shuffled.weights_
+        vars(self).update(vars(fresh), _view=None, _changed=False)
         return self
+
+    def _misfit(self, X: Any, y: Any) -> float:
+        return float(np.nanmean(np.abs(self.linear().predict(to_block(X)) - vector(y, len(X), "y"))))
 
     def _block(self, X: Any, y: Any = None, sample_weight: Any = None) -> Block:
         if self._view is not None and not self._view.is_plain():
@@ -199,6 +217,9 @@ class LogisticSGD(Learner):
         if len(found) == 1 and found[0] in (0, 1):
             return np.array([0, 1], type(found[0]))
         return np.array(found)
+
+    def _misfit(self, X: Any, y: Any) -> float:
+        return float(np.mean((self.predict_proba(X)[:, 1] - (np.ravel(y) == self.classes_[-1])) ** 2))
 
     def decision_function(self, X: Any) -> np.ndarray:
         return self.linear().predict(self._block(X))

@@ -14,6 +14,18 @@ def _restart_scale(head: Pointer, size: float) -> None:
     head[f.SCALE] = max(size, 1e-300)
 
 
+@helper
+def first_guess(head: Pointer, y: float) -> float:
+    """The offset and scale to start from: of the first three targets, so that one outlier cannot set them."""
+    apart()
+    a, b = head[f.FIRST_TARGET], head[f.SECOND_TARGET]
+    if head[f.ROWS] < 2:
+        head[f.FIRST_TARGET + int(head[f.ROWS] > 0)] = y
+        return a / 2 + y / 2 if head[f.ROWS] else y
+    head[f.SCALE] = 2 * min(abs(a - b), abs(a - y), abs(b - y))
+    return max(min(a, b), min(max(a, b), y))
+
+
 @inline
 def error_bound(head: Pointer, error: float) -> tuple[float, float]:
     """Follow the residuals' scale. Gives the largest error that this row may pull with, and 1 / scale.

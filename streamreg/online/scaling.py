@@ -170,7 +170,7 @@ def absorb(head: Pointer, column: Pointer, n: int) -> tuple[float, float]:
             low, high = column[f.LOW * n], column[f.HIGH * n]
             middle = head[f.INTERCEPT] * (low / 2 + high / 2)
             reach = max(high - middle, middle - low)
-            if 1 / _HUGE < reach < sd / 100:
+            if 1 / _HUGE < reach < sd / 8:
                 moved, stretch = (middle - column[f.MEAN * n]) / sd, reach / 2 / sd
                 mean, seen, column[f.BOUND * n] = middle, _TRIAL_ROWS, 0.0
         column[f.MEAN * n], column[f.SD * n] = mean, min(max(sd * stretch, 1 / _HUGE), _HUGE)

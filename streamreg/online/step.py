@@ -32,7 +32,7 @@ from streamreg.online import fields as f
 from streamreg.online.algebra import Model, descend, latest_margins, margins_of, slot_rate, sparse_margin
 from streamreg.online.lanes import follow_residual, reblend, refresh, reward
 from streamreg.online.penalty import clock, cost, shown
-from streamreg.online.residuals import HUBER_K, error_bound
+from streamreg.online.residuals import HUBER_K, error_bound, first_guess
 from streamreg.online.row import Row, read_row
 
 
@@ -129,10 +129,9 @@ def _lane_errors(
         inverse, curvature = 1.0, prediction * (1 - prediction)
     else:
         y, bound, curvature = clamp(y, 1e280), HUBER_K if head[f.LOSS] == f.HUBER else 4.0, 1.0
-        if now == 0 and head[f.INTERCEPT]:  # the first target is the best guess of the offset
-            own = margins = like(y, own)
-            mixed = prediction = y
-            put(head, f.BIAS, own)
+        if now < 3 and head[f.INTERCEPT]:
+            put(head, f.BIAS, like(first_guess(head, y), own))
+            return like(0.0, own)
         limit, inverse = error_bound(head, y - (total(blend * own) if model.batched else mixed))
         errors = clamp(y - own, smaller(get(head, f.PATIENCE, own) * head[f.SCALE], limit))
         error, residual = clamp((y - prediction) * inverse, bound), clamp(y - mixed, bound * head[f.SCALE])

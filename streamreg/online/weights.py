@@ -172,6 +172,10 @@ class Weights(Saved):
                 slots[c, :first], self.started[c] = -1, bool(first < len(block))
         return slots
 
+    def follows_order(self) -> bool:
+        """Whether the blend rests on the lanes that track drift."""
+        return not self.head[f.LR] and self.head[f.BLEND : f.BLEND + f.WATCH + 1].sum() < 0.8
+
     def diverged(self) -> StreamregError:
         return StreamregError(
             f"the learner diverged at row {self.rows + 1:,} with lr={self.head[f.LR]:g}; "

@@ -111,10 +111,15 @@ class Piece:
 
 
 class Source:
-    live = False  # a feed: bad records are skipped by default, and the online weights predict
+    live = False  # bad records are skipped by default
     rewindable = True
     endless = False
     name = "the table"
+
+    @property
+    def is_feed(self) -> bool:
+        """A list of dicts is read as a feed is, but it has an end, and so a reference to predict with."""
+        return self.live and not self.rewindable
 
     def pieces(self, request: Request, position: Position) -> Iterator[Piece | None]:
         """The pieces after `position`. A feed gives None when it is quiet, so it never blocks for long."""

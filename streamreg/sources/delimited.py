@@ -26,7 +26,7 @@ class CsvPiece(Stretch):
     def read(self, request: Request) -> Batch:
         dialect, data = self.dialect, self.utf8()
         if dialect.padded and self.quoted:  # pyarrow knows a quote only as a field's first byte
-            data = re.sub(rb"(%b) +\"" % re.escape(dialect.delimiter.encode()), rb'\1"', data)
+            data = re.sub(rb"(%b) +\"" % re.escape(dialect.delimiter.encode()), rb'\1"', bytes(data))
         places = match(dialect.names, self.without_partition(request), self.name)
         marks = {name: self.decimal or dialect.decimals.get(f"column {i}") for name, i in places.items()}
         # pyarrow takes one decimal mark. A column that has shown none could go either way, so it is

@@ -72,8 +72,11 @@ def _candidates(text: str, wanted: set[str], delimiters: Sequence[str], most: in
             if best is not None and (hits < best[0][0] or (row == best[2] and not comment)):
                 continue
             fits = abs(len(names) - usual) <= 1 and (delimiter != " " or bool(hits))
+            filled += not names[0] and filled == len(names) - 1  # an index column has no name
             shape = filled > 1, 2 * filled > len(names), not _has_number(row) or not hits
-            follows = all(len(other) == len(names) for other in body[:2]), not hits or any(map(_has_number, body[:1]))
+            opens = not index or line > rows[index - 1][0] + 1  # a block of its own, below any metadata
+            numeric = not hits or (opens and any(map(_has_number, body[:1])))
+            follows = all(len(other) == len(names) for other in body[:2]), numeric
             if best is None or (hits, fits, *shape, *follows, not comment) > best[0]:
                 dialect = Dialect(
                     delimiter, _aligned(names, body, text.split("\n", line)[line - 1]), line, found=bool(hits)

@@ -86,13 +86,13 @@ class Files(Source):
             name = os.path.basename(file.key)
             for clue in file.inode or -1, name, os.path.splitext(name)[0] if file.codec else name:  # or packed
                 key = lost.get(clue, file.key)
-                if key != file.key and moves.get(file.key) is None and self._continues(file, marks[key], request):
+                if key != file.key and moves.get(file.key) is None and self.continues(file, marks[key], request):
                     moves = {key: None} | moves | {file.key: marks[key] | {"inode": file.inode}}
         position = Position(marks)
         position.advance(moves)
         return moves
 
-    def _continues(self, file: File, mark: dict[str, Any], request: Request) -> bool:
+    def continues(self, file: File, mark: dict[str, Any], request: Request) -> bool:
         try:
             next(self.read(file, request, self.reading, mark, False))
         except (Rewritten, Damaged):

@@ -67,16 +67,25 @@ class Follow(OneShot):
             found += files
         return found
 
+    def _copied(self, files: list[File], marks: dict[str, Any], request: Request) -> dict[str, Any]:
+        """Rotation may copy a.log to a.log.1, and truncate the original. The copy takes over its mark."""
+        copies = {}
+        for file in (file for file in files if file.key not in marks and file.size):
+            original = marks.get(os.path.splitext(file.key)[0])
+            if original and self.files.continues(file, original, request):
+                copies[file.key] = marks[file.key] = original | {"inode": file.inode}
+        return copies
+
     def stream(self, request: Request, position: Position) -> Iterator[Piece | None]:
         marks, readers = dict(position.marks), dict[str, Iterator[Piece | None]]()
         resting: dict[str, tuple[int, str]] = {}  # files not to open again until they change
-        next_look = 0.0
+        next_look, self.resumed = 0.0, dict(marks)
         while True:
             files = []
             if (started := time.monotonic()) >= next_look:
                 files = self._list(marks)
                 next_look = started + 5 * (time.monotonic() - started)  # a large folder is listed less often
-                if moves := self.files.moved(files, marks, request):
+                if moves := self.files.moved(files, marks, request) | self._copied(files, marks, request):
                     readers = {key: reader for key, reader in readers.items() if key not in moves}
                     yield Piece(marks=moves)
             states = {file.key: (file.size, file.changed) for file in files}
@@ -109,4 +118,7 @@ class Follow(OneShot):
         try:
             yield from self.files.read(file, request, reading, mark, True)
         except Rewritten:  # rotated or truncated: all that it holds now is new
-            yield from self.files.read(file, request, reading, None, True)
+            if mark is self.resumed.get(file.key):
+                yield Piece(notes=[f"{file.name} was replaced while no run read it, so its last rows may be lost"])
+            fresh = {"offset": 0, "header": header} if (header := (mark or {}).get("header")) else None
+            yield from self.files.read(file, request, reading, fresh, True)

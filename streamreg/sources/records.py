@@ -86,7 +86,7 @@ class JsonPiece(Stretch):
                 pyarrow.json.ParseOptions(explicit_schema=pa.schema(types)),
             )
             table.validate(full=True)
-            names = [name for name in table.column_names if table[name].null_count < lines]
+            names = [name for name in table.column_names if name not in types or table[name].null_count < lines]
         except (pa.ArrowException, UnicodeError):
             return None
         if table.num_rows != lines or len(set(map(folded, names))) < len(names) or len(names) > limits.COLUMNS:

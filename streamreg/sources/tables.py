@@ -181,7 +181,7 @@ class Iterated(OneShot):
         self.listed = items if isinstance(items, Sequence) else None
         self.rewindable = self.listed is not None
         self.inbox: Inbox[Any] | None = None
-        if self.live and not self.rewindable and not isinstance(first[0], Mapping):
+        if self.live and not self.rewindable and isinstance(first[0], str | bytes | tuple | np.ndarray):
             raise StreamregError(f"a source's items must be tables or dicts, not {type(first[0]).__name__}")
 
     def sample(self, request: Request, rows: int) -> Iterator[Piece | None]:

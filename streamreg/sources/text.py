@@ -45,9 +45,9 @@ class Text:
 
     def pieces(self, request: Request, mark: dict[str, Any] | None) -> Iterator[tuple[Piece, dict[str, Any]] | None]:
         """Each piece, with the mark of the position after it."""
-        yield from self._open(request)
+        yield from self._open(request, (mark or {}).get("header"))
         self.start = xxhash.xxh3_64_hexdigest(b"".join(self.buffer[:REACH].split(b"\n", 2)[:2]))
-        if mark:
+        if mark and mark["offset"]:
             self._skip(mark)
         opening, waiting = self.buffer[:_OPENING], time.monotonic()
         while True:
@@ -72,7 +72,8 @@ class Text:
         yield Piece(notes=self._take_notes()), self._mark() | {"finished": True}
 
     def _mark(self) -> dict[str, Any]:
-        return {"offset": self.offset, "line": self.line, "digest": self.digest.hexdigest(), "start": self.start}
+        header = [self.dialect.delimiter, self.dialect.names] if self.live and self.dialect else None
+        return {"offset": self.offset, "digest": self.digest.hexdigest(), "start": self.start, "header": header}
 
     def _take_notes(self) -> list[str]:
         notes, self.notes = self.notes, []
@@ -120,7 +121,7 @@ class Text:
             if not self._more():
                 yield None
 
-    def _open(self, request: Request) -> Iterator[None]:
+    def _open(self, request: Request, header: list[Any] | None) -> Iterator[None]:
         yield from self._fill(1)
         self._decode()
         for lines in itertools.count(1):
@@ -130,8 +131,11 @@ class Text:
             if self.reading.format == "jsonl" or (self.reading.format is None and _OBJECT.search(text[:4096])):
                 if re.match(r"\s*\[\s*\{", text) and not self.live:
                     raise StreamregError(f"{self.name} is a JSON array; save it as JSON Lines, one object a line")
+                self.dialect = None
                 return
             self.dialect = find_header(text, request.columns, self.reading.delimiter)
+            if header and self.dialect and not self.dialect.found:  # a log that was truncated goes on without one
+                self.dialect = Dialect(header[0], header[1], 0)
             if self.ended or not self.live or (self.dialect and self.dialect.found) or text.count("\n") > 50:
                 break
         if self.dialect is None:

@@ -37,6 +37,21 @@ def test_late_labels_match_a_loop_that_holds_rows_across_a_restart(tmp_path_fact
         assert run.summary()["online"]["progressive"] == pytest.approx(np.mean(np.square(errors)))
 
 
+def test_a_labels_own_keys_do_not_make_it_a_row_and_its_weight_counts():
+    records = [
+        {"id": 1, "x": 1},
+        {"id": 2, "x": 2},
+        {"id": 1, "y": 1, "by": "ann"},
+        {"id": 2, "y": 5, "by": "ann", "w": 3},
+    ]
+    run = sr.fit(records, "y", id="id", hold=1, weight="w")
+    assert (run.rows["used"], run.rows["skipped"]["expired without a label"], run.moments.weight) == (
+        1,
+        1,
+        pytest.approx(3),
+    )
+
+
 def test_text_labels_that_come_late_make_a_classifier():
     records = [{"id": i, "x": i % 2, "kind": "ab"[i % 2]} for i in range(12_000)]
     records += [{"id": i, "y": ["no", "yes"][i % 2]} for i in range(12_000)]

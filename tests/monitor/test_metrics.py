@@ -62,6 +62,11 @@ def test_a_window_by_duration(spelling):
     assert (found["window_rows"], found["rolling"]) == (inside, expected["rolling"])
 
 
+def test_a_wrong_time_does_not_stop_the_window():
+    frame = table(600, gaps=False).assign(t=np.where(np.arange(600) == 10, 1e12, np.arange(600)))
+    assert sr.fit(frame, "y", window="1min", time="t").summary()["online"]["window_rows"] == 60
+
+
 NOISE = {
     "normal": lambda r, n: r.normal(size=n),
     "heavy": lambda r, n: r.standard_t(2, n),

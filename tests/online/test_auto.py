@@ -82,8 +82,30 @@ def awkward(name, X, y):
 def test_awkward_input_does_not_move_it(name):
     random = np.random.default_rng(0)
     X, fresh = random.normal(size=(2, 30_000, 4))
-    learner = sr.LMS().fit(*awkward(name, X, X.sum(axis=1) + random.normal(size=30_000)))
+    learner = sr.LMS().partial_fit(*awkward(name, X, X.sum(axis=1) + random.normal(size=30_000)))
     assert mse(learner, fresh, fresh.sum(axis=1)) < 0.05
+
+
+@pytest.mark.parametrize("row", [0, 1, 2])
+def test_an_outlier_in_the_first_rows_does_no_lasting_harm(row):
+    X, y = regression(2000)
+    wild_x, wild_y = X.copy(), y.copy()
+    wild_x[row, 0], wild_y[row] = 300, 1e9
+    assert mse(sr.LMS().partial_fit(wild_x, y), X, y) < 1.15
+    assert mse(sr.HuberSGD().partial_fit(X, wild_y), X, y) < 1.15
+
+
+@pytest.mark.parametrize("rows", [100, 1000, 5000])
+def test_a_line_without_noise_is_learned(rows):
+    x = np.arange(rows * 1.0)
+    assert sr.LMS().fit(x[:, None], 2 * x + 1).coef_ == pytest.approx([2], rel=0.05)
+
+
+def test_fit_is_not_misled_by_rows_sorted_by_their_target():
+    X, y = regression(3000)
+    X, y = X[np.argsort(y)], np.sort(y)
+    assert mse(sr.LMS().fit(X, y), X, y) < 1.1
+    assert sr.LogisticSGD().fit(X, y > 1.5).score(X, y > 1.5) > 0.7
 
 
 def test_600_columns():
@@ -96,7 +118,7 @@ def test_600_columns():
 def test_it_follows_an_abrupt_change():
     X, y = regression(40_000)
     y[39_000:] *= -1
-    assert mse(sr.LMS().fit(X, y), X[-300:], y[-300:]) < 1.3
+    assert mse(sr.LMS().partial_fit(X, y), X[-300:], y[-300:]) < 1.3
 
 
 def test_huber_ignores_outliers_at_any_scale():

@@ -1,6 +1,7 @@
 """Standard input, followed files and Kafka, through real processes."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -102,6 +103,43 @@ def test_a_followed_folder_holds_back_half_a_parquet_file(tmp_path, feed, expect
         append(folder / "3.jsonl", JSON[700:])
         feed.wait(len(FRAME))
         assert_same(stop(process), expected)
+
+
+def test_copy_and_truncate_without_a_new_header(tmp_path, feed, expected):
+    append(path := tmp_path / "live.csv", CSV[:501])
+    with feed.start(f"{path}*", "--follow") as process:
+        feed.wait(500)
+        shutil.copy(path, tmp_path / "live.csv.1")
+        time.sleep(0.2)
+        path.write_text("".join(CSV[501:]))
+        feed.wait(len(FRAME))
+        assert_same(stop(process), expected)
+
+
+def test_a_slow_feed_ends_with_the_types_that_a_file_would_have():
+    records = [
+        {"x": i % 7 + 0.5, "ticket": f"T{i}", "answer": ["yes", "no", "yes", "maybe"][i % 4], "y": i % 7 + i % 4 / 2}
+        for i in range(60)
+    ]
+    records = [{"x": "err", "y": "oops"}, *records]
+
+    def slowly():
+        for record in records:
+            yield record
+            time.sleep(0.06 if record is records[0] else 0.02)
+
+    run = sr.fit(slowly(), "y")
+    assert (run.rows["used"], run.summary()["left_out"]) == (60, {"ticket": "identifier"})
+    assert_same(run, sr.fit(records, "y"))
+
+
+def test_a_banner_before_json_lines(expected):
+    with started("fit", "-", "--target", "y", "--json", "--serve", 0, stdin=subprocess.PIPE) as process:
+        process.stdin.write("starting up\n")
+        process.stdin.flush()
+        wait_for(lambda: "serving" in process.stderr.readline())
+        time.sleep(0.3)
+        assert_same(json.loads(process.communicate("".join(JSON))[0]), expected)
 
 
 class Broker:
