@@ -79,7 +79,8 @@ def _scan(state: np.ndarray, recent: np.ndarray, y: np.ndarray, p: np.ndarray, s
             score, excess = _score(state, 1.2 if classes else cap, abs(y[end - 1])), 0.0
             for k in range(len(recent)):
                 recent[k] = recent[k + 1] if k + 1 < len(recent) else score
-                excess = max(excess + recent[k] - _ALLOWANCE, 0.0)
+                # The newest score waits a tick, so that the weights have moved when the alert describes them.
+                excess = max(excess + recent[k] - _ALLOWANCE, 0.0) if k + 1 < len(recent) else excess
             if excess > _THRESHOLD:
                 return end
     return -1
