@@ -193,10 +193,13 @@ class ParquetTable(Output):
 
         self.close()
         assert self.schema is not None
+        packing = {
+            field.name: "none" if field.type == cells.FLOAT else "snappy" for field in self.schema
+        }  # floats do not shrink
         text = [field.name for field in self.schema if cells.is_text(field.type)]
         with (
             store.atomic(self.path, "whole") as file,
-            pq.ParquetWriter(file, self.schema, use_dictionary=text) as writer,
+            pq.ParquetWriter(file, self.schema, use_dictionary=text, compression=packing) as writer,
         ):
             group: list[pa.RecordBatch] = []
             rows = 0

@@ -15,6 +15,7 @@ from streamreg.core.simd import (
     like,
     load,
     narrow,
+    prefetch,
     put,
     shift,
     splat,
@@ -139,6 +140,8 @@ def descend(model: Model, row: Row, errors: Lanes, now: float) -> None:
                 put(term, plane, fma(load(term, plane), keep, load(term, f.PULL * plane)))
     else:
         for j in range(0, model.vectors & ~3, 4):
+            for v in range(4 // count(errors) or 1):  # asked for amid the arithmetic, it comes without a stall
+                prefetch(row.coming, (j + v) * WIDTH // count(errors))
             for v in range(4):
                 put(dense, (j + v) * WIDTH, fma(step, _beside(z, j + v, errors), load(dense, (j + v) * WIDTH)))
         for j in range(model.vectors & ~3, model.vectors):

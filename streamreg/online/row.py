@@ -24,6 +24,7 @@ class Row(NamedTuple):
     terms: int
     records: Pointer  # the sparse terms' addresses, as int64,
     amounts: Pointer  # and their values
+    coming: Pointer  # memory that a later row will need
 
 
 @helper
@@ -57,7 +58,7 @@ def read_row(call: Pointer, i: int, learning: bool) -> Row:
         x, ahead = shift(tile, i % f.TILE * pitch), 0
     else:
         x, ahead = floats_at(addresses[0] + 8 * i * stride) if width else tile, max(stride, 256)
-    norm, usual = standardise(head, columns, padded, width, x, ahead)
+    norm, usual = standardise(head, columns, padded, width, x)
     terms = 0
     if not usual:
         norm, terms = mend(head, columns, padded, width, x, learning, records, amounts, call[f.AT_GAPS], record_bytes)
@@ -69,4 +70,4 @@ def read_row(call: Pointer, i: int, learning: bool) -> Row:
             records[terms] = call[f.AT_LEVELS] + slot * record_bytes
             amounts[terms] = floats_at(call[f.AT_VALUES])[c * rows + i] if call[f.AT_VALUES] else 1.0
             terms += 1
-    return Row(shift(columns, f.Z * padded), norm, terms, records, amounts)
+    return Row(shift(columns, f.Z * padded), norm, terms, records, amounts, shift(x, ahead))

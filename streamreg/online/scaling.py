@@ -17,7 +17,6 @@ from streamreg.core.simd import (
     load,
     load_some,
     magnitude,
-    prefetch,
     put,
     shift,
     splat,
@@ -38,17 +37,15 @@ def _scale(columns: Pointer, n: int, j: int, x: Lanes, squares: Lanes, excess: L
 
 
 @inline
-def standardise(head: Pointer, columns: Pointer, n: int, width: int, x: Pointer, ahead: int) -> tuple[float, bool]:
+def standardise(head: Pointer, columns: Pointer, n: int, width: int, x: Pointer) -> tuple[float, bool]:
     """Fill the field Z from a row. Gives ‖z‖², and whether every value was present and within its gate."""
     squares = excess = splat(0.0)
     whole = width & -WIDTH
     if head[f.GATED]:
         for j in range(0, whole, WIDTH):
-            prefetch(x, ahead + j)
             squares, excess = _scale(columns, n, j, load(x, j), squares, excess)
     else:
         for j in range(0, whole, WIDTH):
-            prefetch(x, ahead + j)
             z = load(x, j)
             put(columns, f.Z * n + j, z)
             squares = fma(z, z, squares)
