@@ -95,8 +95,9 @@ def losses() -> None:
         online, (untuned, tuned) = run.summary()["online"], _peers(frame, stream)
         last, gap = "" if binary else f"{online['baselines']['last']['progressive']:.5g}", ""
         if binary:
-            achieved = _loss(frame[stream["target"]].to_numpy(float), run.predict(frame), True)
-            gap = f"{achieved / sr.solve(path, stream['target'], **options).reference.loss:.4f}"
+            y, fits = frame[stream["target"]].to_numpy(float), (run, sr.solve(path, stream["target"], **options))
+            achieved, optimum = (_loss(y, fit.predict(frame), True) for fit in fits)
+            gap = f"{achieved / optimum:.4f}"
         ratios.append(online["progressive"] / np.array([untuned, tuned]))
         print(f"| {name} | {online['progressive']:.5g} | {untuned:.5g} | {tuned:.5g} | {last} | {gap} |", flush=True)
     untuned, tuned = np.exp(np.log(ratios).mean(axis=0))

@@ -15,8 +15,9 @@ from streamreg.sources.listing import Damaged, File
 from streamreg.sources.position import Rewritten
 from streamreg.sources.stretch import FilePiece
 
-# A row group up to this size in memory is one task. A larger one is streamed.
-_TASK_BYTES, _REMOTE_TASK_BYTES = 40 << 20, 512 << 20
+# A row group up to this size in memory is one task. A larger one is streamed. About six are held at once.
+_TASK_BYTES, _REMOTE_TASK_BYTES = 28 << 20, 512 << 20
+_STREAM_BYTES = 24 << 20
 _TAIL = 1 << 18
 
 
@@ -99,7 +100,9 @@ def plan(
             elif first + rows > done:
                 streamed = _reader(stream, metadata, True)
                 at = first
-                for batch in streamed.iter_batches(chunk_rows, groups, names):
+                # In equal parts, and large ones: each costs the columns' threads a meeting.
+                parts = -(-rows // (chunk_rows if reading.chunk_rows else max(chunk_rows, _STREAM_BYTES // row_bytes)))
+                for batch in streamed.iter_batches(-(-rows // parts), groups, names):
                     skip = min(max(done - at, 0), batch.num_rows)
                     if skip < batch.num_rows:
                         yield piece(at + skip, batch.num_rows - skip, groups, batch.slice(skip))

@@ -42,7 +42,7 @@ class Scheduler:
     ) -> Generator[tuple[T, Any] | None, None, None]:
         """For each (tag, arguments), the tag and the task's result. None passes through when nothing waits."""
         waiting: deque[tuple[T, Any]] = deque()
-        calls, ahead, failure = iter(calls), self.workers * (2 if self.remote else 1) + 1, None
+        calls, ahead, failure = iter(calls), self.workers * (2 if self.remote else 1), None
         try:
             while True:
                 try:
