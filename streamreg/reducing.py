@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from streamreg import starting
-from streamreg.core import limits
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.tally import Tally
@@ -39,29 +39,22 @@ class Sums:
         """Add the other's rows, matching terms by name. It is changed too."""
         columns, slots = self.encoder.join(other.encoder, (self.tally.used, other.tally.used))
         for mine, theirs in zip(self.parts, other.parts, strict=True):
-            with self.within_limit():
+            with within_limit(self.encoder):
                 mine.extend(len(self.encoder.dense), self.encoder.layout)
                 theirs.extend(len(other.encoder.dense), other.encoder.layout)
                 mine.absorb(theirs, columns, slots)
         self.tally.merge(other.tally)
 
-    def within_limit(self) -> "_Limit":
-        return _Limit(self.encoder)
 
-
-@dataclass
-class _Limit:
-    encoder: Encoder
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, *_: object) -> None:
-        if kind is TooManyTerms:
-            raise StreamregError(
-                f"an exact fit takes at most {limits.TERMS:,} terms, and {self.encoder.widest()}; "
-                "leave some out with --drop, or use streamreg fit"
-            ) from None
+@contextmanager
+def within_limit(encoder: Encoder) -> Iterator[None]:
+    """Name the column that took a design past the limit on terms."""
+    try:
+        yield
+    except TooManyTerms as error:
+        raise StreamregError(
+            f"{error}, and {encoder.widest()}; leave some out with --drop, or use streamreg fit"
+        ) from None
 
 
 def _first_task(blank: Sums, pieces: list[tuple[Piece, int]], request: Request, skip: bool) -> Sums:
@@ -73,13 +66,13 @@ def _first_task(blank: Sums, pieces: list[tuple[Piece, int]], request: Request, 
             block = sums.encoder.encode(parsed)
             sums.encoder.count(block)
             sums.tally.merge(parsed.tally)
-            with sums.within_limit():
+            with within_limit(sums.encoder):
                 if len(sums.parts) == 1:
                     sums.parts[0].add(block)
                     continue
                 fold = folds.assign(first, parsed.tally.read)[slice(None) if parsed.rows is None else parsed.rows]
                 for k, part in enumerate(sums.parts):
-                    part.add(block, np.flatnonzero(fold == k))
+                    part.add(block.take(fold == k))
     return sums
 
 

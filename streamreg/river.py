@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 from river import base
 
-from streamreg.core.arrays import floats, vector
+from streamreg.core.arrays import floats, sample_weights, vector
 from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, shown
 from streamreg.features.levels import Levels
@@ -72,9 +72,7 @@ class _Wrapper(base.Estimator):
         """The same as `learn_one` on each row, in order."""
         rows = len(X)
         if w is not None:
-            w = np.full(rows, float(w)) if np.ndim(w) == 0 else vector(w, rows, "w")
-            if not ((w >= 0) & (w < _INF)).all():
-                raise StreamregError("a weight is negative or missing; weights must be finite and at least 0")
+            w = sample_weights(np.full(rows, float(w)) if np.ndim(w) == 0 else w, rows, "w")
         self._many(X, self._targets(y, rows), w)
 
     def _many(self, X: Any, y: np.ndarray, w: np.ndarray | None) -> np.ndarray:

@@ -15,7 +15,7 @@ from streamreg.exact.reference import Reference
 from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
 from streamreg.features.kinds import CATEGORY, UNKNOWN
-from streamreg.reducing import Passes, Sums
+from streamreg.reducing import Passes, Sums, within_limit
 from streamreg.run import Run, load
 from streamreg.settings import Settings, split
 from streamreg.sources.base import Reading, Source
@@ -104,7 +104,7 @@ def _solve(run: Run, reader: Passes) -> None:
             solvers.check_subset(settings.best_subset, sum(not term.baseline for term in encoder.terms()))
 
     blank = Moments(schema.intercept, settings.standardize, full=model != "logistic")
-    with Sums(run.encoder, []).within_limit():
+    with within_limit(run.encoder):
         blank.extend(len(run.encoder.dense), run.encoder.layout)
     check(run.encoder)
     parts = reader.first(run, [blank.copy() for _ in range(folds.FOLDS if validated else 1)], check)

@@ -34,6 +34,13 @@ def vector(values: Any, rows: int, what: str) -> np.ndarray:
     return np.ascontiguousarray(array.reshape(rows))
 
 
+def sample_weights(values: Any, rows: int, what: str) -> np.ndarray:
+    weights = vector(values, rows, what)
+    if not ((weights >= 0) & (weights < np.inf)).all():
+        raise StreamregError("a sample weight is negative or missing; weights must be finite and at least 0")
+    return weights
+
+
 def to_block(
     X: Any, y: Any = None, weights: Any = None, *, names: list[str] | None = None, width: int | None = None
 ) -> Block:
@@ -52,9 +59,6 @@ def to_block(
     if not (matrix.flags.c_contiguous or matrix.flags.f_contiguous or matrix.strides[0] == 8):
         matrix = np.ascontiguousarray(matrix)
     rows = len(matrix)
-    if weights is not None:
-        weights = vector(weights, rows, "sample_weight")
-        if not ((weights >= 0) & (weights < np.inf)).all():
-            raise StreamregError("a sample weight is negative or missing; weights must be finite and at least 0")
+    weights = None if weights is None else sample_weights(weights, rows, "sample_weight")
     target = np.full(rows, np.nan) if y is None else vector(y, rows, "y")
     return Block(matrix.T, np.empty((0, rows), np.int32), target, weights)

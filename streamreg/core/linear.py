@@ -11,6 +11,9 @@ from streamreg.core.simd import floats_at, sigmoid
 from streamreg.core.state import Saved, require, shaped
 from streamreg.core.terms import Term
 
+# Huber's threshold in residual scales, for learners and exact fits alike: 95% efficient on normal noise.
+HUBER_K = 1.345
+
 
 @dataclass(eq=False)
 class Linear(Saved):

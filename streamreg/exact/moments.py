@@ -123,8 +123,7 @@ class Moments(Saved):
         self.names = self.names or column_names(X)
         return self
 
-    def add(self, block: Block, rows: np.ndarray | None = None) -> None:
-        block = block if rows is None else block.take(rows)
+    def add(self, block: Block) -> None:
         if not len(block):
             return
         self.extend(block.width, block.layout)

@@ -8,14 +8,13 @@ import numpy as np
 
 from streamreg.core.block import Block
 from streamreg.core.jit import kernel
-from streamreg.core.linear import Linear
+from streamreg.core.linear import HUBER_K, Linear
 from streamreg.core.simd import exp
 from streamreg.exact import solvers
 from streamreg.exact.moments import Moments
 from streamreg.exact.solution import Solution
 from streamreg.exact.system import Fit, System
 
-HUBER_K = 1.345  # 95% as efficient as least squares on normal noise
 NORMAL_MAD = 0.6744897501960817
 
 

@@ -1,10 +1,10 @@
 """The running scale of the residuals, which sets Huber's threshold and bounds wild errors."""
 
 from streamreg.core.jit import helper, inline
+from streamreg.core.linear import HUBER_K
 from streamreg.core.simd import Pointer, apart, larger, smaller
 from streamreg.online import fields as f
 
-HUBER_K = 1.345
 _HUBER_MEAN_SQUARE = 0.7102  # of min(|e|, HUBER_K) for a standard normal e
 
 

@@ -7,6 +7,7 @@ It is written once and compiled twice: `lanes` is a float for a fixed rate, and 
 import numpy as np
 
 from streamreg.core.jit import helper, inline, kernel
+from streamreg.core.linear import HUBER_K
 from streamreg.core.simd import (
     WIDTH,
     Lanes,
@@ -32,7 +33,7 @@ from streamreg.online import fields as f
 from streamreg.online.algebra import Model, descend, latest_margins, margins_of, slot_rate, sparse_margin
 from streamreg.online.lanes import follow_residual, reblend, refresh, reward
 from streamreg.online.penalty import clock, cost, shown
-from streamreg.online.residuals import HUBER_K, error_bound, first_guess
+from streamreg.online.residuals import error_bound, first_guess
 from streamreg.online.row import Row, read_row
 
 
