@@ -3,32 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from streamreg.core.version import VERSION
+
 if TYPE_CHECKING:
+    from streamreg.api.fit import fit as fit
+    from streamreg.api.fit import watch as watch
+    from streamreg.api.run import Run as Run
+    from streamreg.api.run import load as load
+    from streamreg.api.solve import merge as merge
+    from streamreg.api.solve import solve as solve
     from streamreg.core.errors import StreamregError as StreamregError
     from streamreg.exact.moments import Moments as Moments
     from streamreg.exact.solution import Solution as Solution
-    from streamreg.fitting import fit as fit
-    from streamreg.fitting import watch as watch
-    from streamreg.online.learners import LMS as LMS
-    from streamreg.online.learners import HuberSGD as HuberSGD
-    from streamreg.online.learners import LogisticSGD as LogisticSGD
-    from streamreg.online.learners import RidgeSGD as RidgeSGD
-    from streamreg.run import Run as Run
-    from streamreg.run import load as load
-    from streamreg.solving import merge as merge
-    from streamreg.solving import solve as solve
+    from streamreg.model.model import Model as Model
+    from streamreg.online.estimators import LMS as LMS
+    from streamreg.online.estimators import HuberSGD as HuberSGD
+    from streamreg.online.estimators import LogisticSGD as LogisticSGD
+    from streamreg.online.estimators import RidgeSGD as RidgeSGD
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Imported on first use, so that `streamreg --help` loads neither numba nor pyarrow.
 _HOMES = {
+    "api.fit": ["fit", "watch"],
+    "api.run": ["Run", "load"],
+    "api.solve": ["solve", "merge"],
     "core.errors": ["StreamregError"],
     "exact.moments": ["Moments"],
     "exact.solution": ["Solution"],
-    "fitting": ["fit", "watch"],
-    "online.learners": ["LMS", "RidgeSGD", "LogisticSGD", "HuberSGD"],
-    "run": ["Run", "load"],
-    "solving": ["solve", "merge"],
+    "model.model": ["Model"],
+    "online.estimators": ["LMS", "RidgeSGD", "LogisticSGD", "HuberSGD"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -1,21 +1,21 @@
 """The learners as River estimators, and our sources as River streams."""
 
 import math
-from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 from river import base
 
+from streamreg.api.rows import iter_rows
 from streamreg.core.arrays import floats, sample_weights, vector
 from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, shown
+from streamreg.families import LINEAR, LOGISTIC
+from streamreg.families.base import Family
+from streamreg.families.linear import DEFAULT_RIDGE
 from streamreg.features.levels import Levels
-from streamreg.online import fields
 from streamreg.online.dicts import Rows
-from streamreg.online.learners import DEFAULT_RIDGE
 from streamreg.online.weights import Weights
 
 __all__ = ["LMSRegressor", "LogisticSGDClassifier", "RidgeSGDRegressor", "iter_rows"]
@@ -24,7 +24,7 @@ _CLASSES = {True: 1.0, False: 0.0, -1: 0.0, None: _NAN}
 
 
 class _Wrapper(base.Estimator):
-    _loss = fields.SQUARED
+    _family: Family = LINEAR
 
     def __init__(
         self,
@@ -38,7 +38,9 @@ class _Wrapper(base.Estimator):
         self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
         self.standardize, self.intercept = standardize, intercept
         layout = Layout()
-        self._rows = Rows(Weights(self._loss, lr, l1, l2, batch_size, intercept, standardize), Levels(layout), layout)
+        self._rows = Rows(
+            Weights(self._family, lr, l1, l2, batch_size, intercept, standardize), Levels.start(layout), layout
+        )
 
     @property
     def weights(self) -> dict[Any, float]:
@@ -54,7 +56,7 @@ class _Wrapper(base.Estimator):
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         if not 0 <= w < _INF:
             raise StreamregError(f"the weight is {w!r}; it must be finite and at least 0")
-        if y.__class__ is not float or self._loss:
+        if y.__class__ is not float or self._family.has_classes:
             y = self._target(y)
         if (prediction := self._rows.run(x, y, w)) != prediction:
             raise self._rows.weights.diverged()
@@ -181,7 +183,7 @@ class RidgeSGDRegressor(LMSRegressor):
 class LogisticSGDClassifier(_Wrapper, base.Classifier):
     """Logistic regression on the labels False and True. Its parameters are those of `LMSRegressor`."""
 
-    _loss = fields.LOGISTIC
+    _family = LOGISTIC
 
     def _target(self, y: Any) -> float:
         if y in _CLASSES:
@@ -210,15 +212,3 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
 
     def predict_many(self, X: Any) -> Any:
         return _answer(X, self._predict_many(X) > 0.5)
-
-
-def iter_rows(source: Any, target: str, **keywords: Any) -> Iterator[tuple[dict[str, Any], Any]]:
-    """Any source as (x, y) pairs for a River model. Keywords choose and read columns as in `streamreg.fit`.
-
-    Numbers are floats and levels are strings. A missing value has no key, and a row without a target is
-    left out. A boolean target is True or False, and one of text is its label, of any number of classes.
-    """
-    from streamreg import dicts
-
-    with closing(dicts.pairs(source, target, keywords)) as pairs:
-        yield from pairs

@@ -13,7 +13,7 @@ import pytest
 from support import COMMAND, assert_same, lines_in, started, table, wait_for
 
 import streamreg as sr
-from streamreg import store
+from streamreg.core import atomic
 
 FRAME = table(3000)
 
@@ -21,8 +21,8 @@ FRAME = table(3000)
 KILLER = """
 import json, os, random, signal, sys, time
 import streamreg as sr
-from streamreg.warming import warm_up
-from streamreg.settings import Settings
+from streamreg.engine.ordered.warm_up import warm_up
+from streamreg.engine.settings import Settings
 
 source, options = sys.argv[1], json.loads(sys.argv[2])
 sr.fit([{"x": 1, "y": 1}], "y") and warm_up(Settings("fit"))
@@ -153,7 +153,7 @@ def test_a_grown_table_and_a_packed_file_are_not_learned_twice(tmp_path):
 
 
 def test_two_runs_cannot_write_one_model(tmp_path):
-    with store.lock(tmp_path / "model"), pytest.raises(sr.StreamregError, match="another run is writing"):
+    with atomic.lock(tmp_path / "model"), pytest.raises(sr.StreamregError, match="another run is writing"):
         sr.fit(FRAME, "y", out=tmp_path / "model")
 
 

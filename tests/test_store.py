@@ -92,7 +92,7 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_unread(monkeypatch):
 
 
 if __name__ == "__main__":
-    from streamreg.store import FORMAT
+    from streamreg.model.file import FORMAT
 
     if not (MODELS / "rows.csv").exists():
         labels = table(80, classes=True)["y"]

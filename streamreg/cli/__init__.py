@@ -8,8 +8,7 @@ from typing import NoReturn
 import typer
 
 from streamreg.cli.commands import app
-from streamreg.core.errors import StreamregError, first_line
-from streamreg.monitor.words import printable
+from streamreg.core.errors import StreamregError, first_line, printable
 
 
 def _fail(message: str) -> int:

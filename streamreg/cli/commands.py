@@ -123,12 +123,13 @@ def fit(
 ) -> None:
     """Learn online in one ordered pass, with the rolling loss and the exact answer beside it."""
     keywords = _keywords(locals())
-    from streamreg.fitting import start
+    from streamreg.api.fit import Watch, with_defaults
 
-    list(loop := start(source, target, False, progress=True, **keywords))
-    _print(loop.run, json, "-" in (predictions, log))
-    if loop.signal is not None and not loop.run.live:
-        raise typer.Exit(128 + loop.signal)
+    fitting = Watch(with_defaults(source, target, progress=True, **keywords), gives_reports=False)
+    list(fitting)
+    _print(fitting.run, json, "-" in (predictions, log))
+    if fitting.interrupted_by is not None:
+        raise typer.Exit(128 + fitting.interrupted_by)
 
 
 @app.command(
@@ -193,12 +194,12 @@ def predict(
 ) -> None:
     """Write a prediction for each row: a value, or the probability of the positive class."""
     keywords = _keywords(locals())
-    from streamreg import outputs
+    from streamreg.engine import outputs
 
     outputs.check({"--out": out}, None, True, (model_file,))
     counts = streamreg.load(model_file).predict(source, **keywords)
     if out != "-" or counts["unreadable"]:
-        blank = f"; {counts['unreadable']:,} could not be read, and have none" * bool(counts["unreadable"])
+        blank = f"; {counts['unreadable']:,} could not be read, and have none" if counts["unreadable"] else ""
         print(f"wrote predictions for {counts['rows']:,} rows{blank}", file=sys.stderr)
 
 
@@ -211,13 +212,14 @@ def show(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Print a saved model's summary, or write it as a page."""
-    from streamreg import outputs, store
+    from streamreg.core.atomic import atomic
+    from streamreg.engine import outputs
 
     is_page = os.path.splitext(html or "")[1].lower() in (".html", ".htm")
     outputs.check({"--html": html}, None, overwrite or is_page, (model_file,))
     run = streamreg.load(model_file)
     if html is not None:
-        with store.atomic(html) as file:
+        with atomic(html) as file:
             file.write(run.html().encode(errors="replace"))
     if html is None or json:
         _print(run, json, every_term=all)

@@ -9,13 +9,12 @@ import numpy as np
 
 from streamreg.core.jit import inline, kernel
 from streamreg.core.simd import WIDTH, Pointer, floats_at, if_less, load, magnitude, splat, total
-from streamreg.core.state import Saved, require, shaped
 
 _integer_at = ctypes.c_ssize_t.from_address
 
 
 @dataclass
-class Layout(Saved):
+class Layout:
     """What a block's columns stand for. It only ever grows: columns and levels may first appear late."""
 
     slot_count: int = 0
@@ -37,7 +36,7 @@ def aligned(*shape: int) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Block(Saved):
+class Block:
     """Dense float64 columns (NaN and ±inf are missing), one slot per categorical column, target, weights.
 
     `dense` is a list of contiguous columns, or a (columns, rows) array in C or Fortran order. Kernels get
@@ -53,12 +52,9 @@ class Block(Saved):
     # Worked out on first use. Before Python 3.12, a cached_property would make threads take turns.
     _addresses = _gaps = _stride = cast(Any, None)
 
-    def _restore(self) -> None:
-        rows = (len(self.target),)
-        require(all(shaped(column, rows) for column in [*self.dense, self.target]))
-        require(self.weights is None or shaped(self.weights, rows))
-        require(shaped(self.slots, (len(self.layout.blanks), *rows), np.int32))
-        require(self.slots.max(initial=-1) < self.layout.slot_count)
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy lies elsewhere in memory, so the addresses are left behind."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def __len__(self) -> int:
         return len(self.target)
@@ -86,6 +82,9 @@ class Block(Saved):
         if self._gaps is None:
             self._gaps = _count_gaps(self.addresses, self.stride, len(self))
         return self._gaps
+
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     def take(self, rows: slice | np.ndarray) -> "Block":
         """Some rows, as a block. A slice shares the dense columns."""
@@ -127,7 +126,7 @@ def joined(blocks: Sequence[Block]) -> Block:
     blocks = [block.widened(last.width, last.layout) for block in blocks]
     weights = None
     if any(block.weights is not None for block in blocks):
-        weights = np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in blocks])
+        weights = np.concatenate([block.row_weights() for block in blocks])
     return Block(
         [np.concatenate([block.dense[j] for block in blocks]) for j in range(last.width)],
         np.hstack([block.slots for block in blocks]),

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable
 from importlib import import_module
 from numbers import Real
@@ -22,6 +23,11 @@ def shown(value: object) -> str:
     """A user's value, quoted and cut short."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def printable(text: str) -> str:
+    """Users' text, with nothing in it that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def suggestion(name: str, names: Iterable[str]) -> str:

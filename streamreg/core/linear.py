@@ -7,25 +7,17 @@ import numpy as np
 
 from streamreg.core.block import Block
 from streamreg.core.jit import kernel
-from streamreg.core.simd import floats_at, sigmoid
-from streamreg.core.state import Saved, require, shaped
+from streamreg.core.simd import floats_at
 from streamreg.core.terms import Term
 
-# Huber's threshold in residual scales, for learners and exact fits alike: 95% efficient on normal noise.
-HUBER_K = 1.345
 
-
-@dataclass(eq=False)
-class Linear(Saved):
+@dataclass(frozen=True, eq=False)
+class Linear:
     intercept: float
     dense: np.ndarray
     missing: np.ndarray  # what a dense column adds to a row that lacks it
     slot: np.ndarray
     unseen: np.ndarray  # what a categorical column adds for a level that the model has not met
-
-    def _restore(self) -> None:
-        require(all(shaped(a, (len(a),)) for a in (self.dense, self.missing, self.slot, self.unseen)))
-        require(len(self.dense) == len(self.missing))
 
     def __getitem__(self, term: Term) -> float:
         values = getattr(self, term.kind)
@@ -48,16 +40,16 @@ class Linear(Saved):
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.dense, self.missing, self.slot, self.unseen
 
-    def predict(self, block: Block, probability: bool = False) -> np.ndarray:
-        """Margins, or their sigmoids. Columns that came after the model was fitted add nothing."""
+    def margins(self, block: Block) -> np.ndarray:
+        """Columns that came after the model was fitted add nothing."""
         out = np.empty(len(block))
-        addresses, slots = block.addresses[: len(self.dense)], block.slots
-        _predict(addresses, block.stride, slots, self.intercept, *self._arrays(), probability, out)
+        addresses = block.addresses[: len(self.dense)]
+        _margins(addresses, block.stride, block.slots, self.intercept, *self._arrays(), out)
         return out
 
 
 @kernel
-def _predict(
+def _margins(
     addresses: np.ndarray,
     stride: int,
     slots: np.ndarray,
@@ -66,7 +58,6 @@ def _predict(
     missing: np.ndarray,
     levels: np.ndarray,
     unseen: np.ndarray,
-    probability: bool,
     out: np.ndarray,
 ) -> None:
     span = 2048 if stride == 1 else 128
@@ -83,6 +74,3 @@ def _predict(
             for i in range(len(part)):
                 slot = slots[c, start + i]
                 part[i] += levels[slot] if 0 <= slot < len(levels) else unseen[c]
-        if probability:
-            for i in range(len(part)):
-                part[i] = sigmoid(part[i])

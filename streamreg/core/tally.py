@@ -1,15 +1,19 @@
 """The count of rows: read = used + skipped, each skipped row under its reason."""
 
 from dataclasses import dataclass, field
-from typing import Any
-
-from streamreg.core.state import Saved
+from typing import TypedDict
 
 _EXAMPLES = 3
 
 
+class RowCounts(TypedDict):
+    read: int
+    used: int
+    skipped: dict[str, int]
+
+
 @dataclass
-class Tally(Saved):
+class Tally:
     read: int = 0
     skipped: dict[str, int] = field(default_factory=dict)
     examples: dict[str, list[str]] = field(default_factory=dict)
@@ -33,5 +37,13 @@ class Tally(Saved):
         for reason, examples in other.examples.items():
             self.examples[reason] = (self.examples.get(reason, []) + examples)[:_EXAMPLES]
 
-    def summary(self) -> dict[str, Any]:
+    def without_values(self) -> "Tally":
+        """The same counts, with examples that give a bad row's place but not what it held."""
+        examples = {
+            reason: [f"{example.partition(': ')[0]}: {reason}" for example in found]
+            for reason, found in self.examples.items()
+        }
+        return Tally(self.read, self.skipped, examples)
+
+    def summary(self) -> RowCounts:
         return {"read": self.read, "used": self.used, "skipped": dict(self.skipped)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
 
 @dataclass
@@ -15,6 +15,24 @@ class Term:
     origin: str = ""  # the columns that it is made from
     baseline: bool = False  # an unpenalised exact fit leaves it out
     group: int = -1  # for a slot, its categorical column
+
+
+class PenaltyPath(TypedDict):
+    """The penalties that cross-validation tried, with the held-out error and the largest weights at each."""
+
+    penalty: str
+    values: list[float]
+    cv_mse: list[float]
+    standardised_coef: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the columns and slots of encoded rows stand for."""
+
+    terms: list[Term]
+    plain_columns: list[str] | None  # if each term is just a numeric column
+    classes: list[str | None] | None  # the negative and the positive one
 
 
 def dense_terms(names: Sequence[str]) -> list[Term]:

@@ -1,4 +1,4 @@
-"""The kernels behind `Moments`.
+"""The kernels behind `Accumulator`.
 
 The sums are a packed lower triangle of double-double numbers. Its terms are the constant, the target, the
 dense columns, and then the indicators in order of arrival. Each of the first kinds is stored divided by a

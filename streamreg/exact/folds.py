@@ -3,8 +3,9 @@
 import numpy as np
 
 from streamreg.core.errors import StreamregError
+from streamreg.core.terms import PenaltyPath
 from streamreg.exact import solvers
-from streamreg.exact.moments import Moments
+from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
 from streamreg.exact.system import System
 
@@ -25,7 +26,7 @@ def assign(first: int, count: int) -> np.ndarray:
     return table[turns].ravel()[first % FOLDS :][:count]
 
 
-def combined(parts: list[Moments]) -> Moments:
+def combined(parts: list[Accumulator]) -> Accumulator:
     """The sum of accumulators that share their columns and slots."""
     whole = parts[0].copy()
     for part in parts[1:]:
@@ -33,7 +34,7 @@ def combined(parts: list[Moments]) -> Moments:
     return whole
 
 
-def cross_validate(folds: list[Moments], l1: float | str, l2: float | str) -> Solution:
+def cross_validate(folds: list[Accumulator], l1: float | str, l2: float | str) -> Solution:
     """Solve with the penalties, among those marked "cv", that predict the held-out folds best."""
     if not all(fold.rows for fold in folds):
         raise StreamregError(f"there are too few rows for {FOLDS}-fold cross-validation; give --l1 or --l2 a number")
@@ -52,10 +53,10 @@ def cross_validate(folds: list[Moments], l1: float | str, l2: float | str) -> So
     along = l2s == l2s[best] if l1 == "cv" else slice(None)
     sizes = system.sizes(system.descend(l1s[along], l2s[along]))
     largest = [k for k in np.argsort(-np.abs(sizes).max(axis=0))[:_PATH_TERMS] if system.scales[k]]
-    solution.path = {
-        "penalty": "l1" if l1 == "cv" else "l2",
-        "values": (l1s if l1 == "cv" else l2s)[along].tolist(),
-        "cv_mse": errors[along].tolist(),
-        "standardised_coef": {system.terms[k].name: sizes[:, k].tolist() for k in largest},
-    }
+    solution.path = PenaltyPath(
+        penalty="l1" if l1 == "cv" else "l2",
+        values=(l1s if l1 == "cv" else l2s)[along].tolist(),
+        cv_mse=errors[along].tolist(),
+        standardised_coef={system.terms[k].name: sizes[:, k].tolist() for k in largest},
+    )
     return solution

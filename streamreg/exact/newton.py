@@ -1,4 +1,4 @@
-"""Logistic and Huber fits: each step is a weighted least-squares problem on the one accumulator."""
+"""Fits of losses that are not quadratic: each step is a weighted least-squares problem on the one accumulator."""
 
 import math
 from collections.abc import Callable
@@ -6,59 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamreg.core.block import Block
-from streamreg.core.jit import kernel
-from streamreg.core.linear import HUBER_K, Linear
-from streamreg.core.simd import exp
+from streamreg.core.linear import Linear
 from streamreg.exact import solvers
-from streamreg.exact.moments import Moments
+from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
 from streamreg.exact.system import Fit, System
+from streamreg.families.base import Family
 
 NORMAL_MAD = 0.6744897501960817
-
-
-@kernel
-def _expand(margins: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """Turn margins into working targets and weights into curvatures. Also the log-loss and its quadratic."""
-    targets, odds = np.empty(len(y)), np.empty(len(y))
-    loss = quadratic = 0.0
-    for i in range(len(y)):
-        odds[i] = exp(-abs(margins[i]))
-    for i in range(len(y)):
-        sign, small = 2 * y[i] - 1, odds[i] / (1 + odds[i])
-        wrong = small if sign * margins[i] > 0 else 1 - small
-        # The floor bounds the working target. It changes the step's length, not where the steps end.
-        curvature = max(small * (1 - small), 1e-9 * wrong, 1e-200)
-        targets[i] = margins[i] + sign * wrong / curvature
-        loss += weights[i] * (math.log1p(odds[i]) + max(-sign * margins[i], 0.0))
-        quadratic += weights[i] * wrong * (wrong / curvature) / 2
-        weights[i] *= curvature
-    return targets, loss, quadratic
-
-
-def weights_of(block: Block) -> np.ndarray:
-    return np.ones(len(block)) if block.weights is None else block.weights.copy()
-
-
-def logistic_rows(block: Block, model: Linear) -> tuple[Block, float, float]:
-    """Rows whose squared error is the log-loss near `model`, to second order; and both losses there."""
-    weights = weights_of(block)
-    targets, loss, quadratic = _expand(model.predict(block), block.target, weights)
-    return block.retarget(targets, weights), loss, quadratic
-
-
-def huber_rows(block: Block, residuals: np.ndarray, scale: float) -> Block:
-    """Rows whose squared error touches Huber's loss from above, at these residuals."""
-    bound = max(HUBER_K * scale, 1e-150)
-    return block.retarget(block.target, weights_of(block) * (bound / np.maximum(np.abs(residuals), bound)))
 
 
 @dataclass
 class Expansion:
     """The loss over all rows, seen from one model."""
 
-    moments: Moments
+    moments: Accumulator
     loss: float | None  # summed; None where steps cannot overshoot
     scale: float = 1.0  # of the residuals
     settled: bool = True  # whether that scale has stopped moving
@@ -77,7 +39,7 @@ class Outcome:
 def minimise(
     expand: Callable[[Linear], Expansion],
     model: Linear,
-    plain: Moments,
+    plain: Accumulator,
     l1: float,
     l2: float,
     every_level: bool,
@@ -116,30 +78,40 @@ def _penalty(system: System, weights: np.ndarray, l1: float, l2: float) -> float
     return float(l1 * np.abs(sizes).sum() + l2 / 2 * sizes @ sizes)
 
 
-def zero(moments: Moments) -> Linear:
+def constant(moments: Accumulator, intercept: float = 0.0) -> Linear:
+    """Weights of zero on all the terms of these moments."""
     sizes = moments.width, moments.width, len(moments.slot_term), moments.slot_columns
-    return Linear(0.0, *map(np.zeros, sizes))
+    return Linear(intercept, *map(np.zeros, sizes))
 
 
-def logistic_solution(outcome: Outcome, loss: float, l1: float, l2: float) -> Solution:
+def _mean_target(plain: Accumulator) -> float:
+    return float(plain.spreads()[0, 0])
+
+
+def starting_point(family: Family, plain: Accumulator, l1: float, l2: float) -> Linear:
+    if family.has_residuals:
+        return solvers.solve(plain, l1, l2).linear
+    return constant(plain, family.start(_mean_target(plain)) if plain.intercept else 0.0)
+
+
+def likelihood_solution(family: Family, outcome: Outcome, loss: float, l1: float, l2: float) -> Solution:
     system, plain = outcome.system, outcome.system.plain
     solution = solvers.describe(system, outcome.fit, l1, l2)
-    share = float(plain.spreads()[0, 0]) if system.intercept else 0.5
-    entropy = -sum(p * math.log(p) for p in (share, 1 - share) if p > 0)
-    solution.model, solution.loss, solution.sigma2 = "logistic", loss, math.nan
-    solution.r2 = 1 - loss / entropy if entropy > 0 else math.nan
+    null_loss = family.null_loss(_mean_target(plain) if system.intercept else None)
+    solution.family, solution.loss, solution.sigma2 = family, loss, math.nan
+    solution.r2 = 1 - loss / null_loss if null_loss > 0 else math.nan
     solution.log_likelihood = math.nan if l1 or l2 else -loss * plain.weight
     root = outcome.fit.root
     return solution if root is None else solvers.attach_errors(solution, system, root, 1.0)
 
 
-def huber_solution(outcome: Outcome, l1: float, l2: float, clipped: float, inside: float) -> Solution:
+def robust_solution(family: Family, outcome: Outcome, l1: float, l2: float, clipped: float, inside: float) -> Solution:
     """`clipped` is the mean square of the clipped residuals, and `inside` the share that was not clipped."""
     plain = outcome.system.plain.named(outcome.system.moments.terms)
     system = System(plain, bool(l1 or l2))
     fit = Fit(system.weights_of(outcome.model), outcome.fit.rank, collinear=outcome.fit.collinear)
     solution = solvers.describe(system, fit, l1, l2)
-    solution.model, solution.scale = "huber", outcome.expansion.scale
+    solution.family, solution.scale = family, outcome.expansion.scale
     solution.sigma2 = solution.log_likelihood = math.nan
     n, p = plain.rows, fit.rank
     if l1 or l2 or n <= p or not inside:
@@ -151,8 +123,7 @@ def huber_solution(outcome: Outcome, l1: float, l2: float, clipped: float, insid
     return solvers.attach_errors(solution, system, root, sigma)
 
 
-def huber_sums(residuals: np.ndarray, weights: np.ndarray, scale: float) -> np.ndarray:
+def clipped_sums(residuals: np.ndarray, weights: np.ndarray, bound: float) -> np.ndarray:
     """The weighted sums behind `clipped` and `inside`."""
     sizes = np.abs(residuals)
-    bound = HUBER_K * scale
     return np.array([np.sum(weights * np.minimum(sizes, bound) ** 2), weights[sizes <= bound].sum()])

@@ -1,12 +1,9 @@
-"""Fits that need further passes over the rows: logistic, Huber, and robust standard errors.
-
-`again(reweigh)` makes one pass. It gives the moments of the reweighed rows, and the sum of their figures.
-"""
+"""Fits that need further passes over the rows: of losses that are not quadratic, and robust standard errors."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,20 +11,25 @@ from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.linear import Linear
 from streamreg.exact import newton, solvers
-from streamreg.exact.moments import Moments
+from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
+from streamreg.families.base import Family
 
-Again = Callable[[Any], tuple[Moments, np.ndarray]]
+# Turns rows into the rows to accumulate, and into figures that add up over blocks.
+Reweigh = Callable[[Block], tuple[Block, np.ndarray]]
+# Makes one pass. It gives the moments of the reweighed rows, and the sum of their figures.
+Pass = Callable[[Reweigh], tuple[Accumulator, np.ndarray]]
 _BINS, _FINEST = 8192, 1e-9
 
 
 @dataclass
-class _Logistic:
+class _LikelihoodStep:
+    family: Family
     model: Linear
 
     def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
-        rows, loss, _ = newton.logistic_rows(block, self.model)
-        return rows, np.array([loss])
+        working = self.family.working_response(block.target, self.model.margins(block), block.row_weights(), 1.0)
+        return block.retarget(working.targets, working.weights), np.array([working.loss])
 
 
 @dataclass
@@ -35,25 +37,27 @@ class _SquaredResiduals:
     model: Linear
 
     def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
-        weights = (newton.weights_of(block) * (block.target - self.model.predict(block))) ** 2
+        weights = (block.row_weights() * (block.target - self.model.margins(block))) ** 2
         return block.retarget(block.target, weights), np.zeros(1)
 
 
 @dataclass
-class _Huber:
+class _RobustStep:
     """Also gathers a histogram of the residuals' sizes, which is finest near the median expected."""
 
+    family: Family
     model: Linear
     scale: float
 
     def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
-        residuals, weights = block.target - self.model.predict(block), newton.weights_of(block)
-        sizes = np.abs(residuals)
+        margins, weights = self.model.margins(block), block.row_weights()
+        sizes = np.abs(block.target - margins)
         distance = np.log(np.clip(sizes / (self.scale * newton.NORMAL_MAD), 1e-40, 1e40))
         bins = ((np.arcsinh(distance / _FINEST) / 53 + 0.5) * _BINS).astype(np.intp)
         histogram = [np.bincount(bins, values, _BINS) for values in (weights, weights * sizes)]
-        figures = np.concatenate([newton.huber_sums(residuals, weights, self.scale), *histogram])
-        return newton.huber_rows(block, residuals, self.scale), figures
+        clipped_sums = newton.clipped_sums(sizes, weights, self.family.threshold * self.scale)
+        working = self.family.working_response(block.target, margins, weights, self.scale)
+        return block.retarget(working.targets, working.weights), np.concatenate([clipped_sums, *histogram])
 
 
 def _median(histogram: np.ndarray) -> float:
@@ -69,37 +73,47 @@ def _converged(outcome: newton.Outcome) -> newton.Outcome:
     return outcome
 
 
-def logistic(plain: Moments, again: Again, l1: float, l2: float) -> Solution:
+def solve(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
+    """The exact fit of a loss that is not quadratic. `plain` holds the rows with their own weights."""
+    method = _m_estimate if family.is_robust else _maximum_likelihood
+    return method(family, plain, read, l1, l2)
+
+
+def _maximum_likelihood(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
     def expand(model: Linear) -> newton.Expansion:
-        moments, figures = again(_Logistic(model))
+        moments, figures = read(_LikelihoodStep(family, model))
         return newton.Expansion(moments, float(figures[0]))
 
-    outcome = _converged(newton.minimise(expand, newton.zero(plain), plain, l1, l2, bool(l1 or l2), 1e-13))
+    start, is_penalised = newton.starting_point(family, plain, l1, l2), bool(l1 or l2)
+    outcome = _converged(newton.minimise(expand, start, plain, l1, l2, is_penalised, 1e-13))
     assert outcome.expansion.loss is not None
-    solution = newton.logistic_solution(outcome, outcome.expansion.loss / plain.weight, l1, l2)
+    solution = newton.likelihood_solution(family, outcome, outcome.expansion.loss / plain.weight, l1, l2)
     # Near an optimum Newton's gains collapse. Where there is none, each is a steady share of the last.
     gains = outcome.gains[-4:]
-    solution.separation = (
-        not (l1 or l2) and len(gains) == 4 and all(b > a / 10 for a, b in zip(gains, gains[1:], strict=False))
-    )
+    are_steady = len(gains) == 4 and all(later > earlier / 10 for earlier, later in pairwise(gains))
+    solution.separation = are_steady and not is_penalised
     return solution
 
 
-def huber(plain: Moments, again: Again, l1: float, l2: float) -> Solution:
+def _m_estimate(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
     """Reweighted least squares, with the scale re-estimated as median |residual| / 0.6745 on each pass."""
-    start = plain.solve(l1, l2)
+    start = solvers.solve(plain, l1, l2)
     least = max(1e-14 * math.hypot(*plain.spreads()[:, 0]), 1e-150)  # most rows may fit exactly
-    scale, sums = max(math.sqrt(start.loss), least), np.zeros(2)
+    scale, clipped_sums = max(math.sqrt(start.loss), least), np.zeros(2)
 
     def expand(model: Linear) -> newton.Expansion:
-        nonlocal scale, sums
-        moments, figures = again(_Huber(model, scale))
-        used, scale, sums = scale, max(_median(figures[2:]) / newton.NORMAL_MAD, least), figures[:2]
-        return newton.Expansion(moments, None, scale, abs(scale - used) <= 1e-7 * scale + 10 * least)
+        nonlocal scale, clipped_sums
+        used = scale
+        moments, figures = read(_RobustStep(family, model, used))
+        clipped_sums, histogram = figures[:2], figures[2:]
+        scale = max(_median(histogram) / newton.NORMAL_MAD, least)
+        is_settled = abs(scale - used) <= 1e-7 * scale + 10 * least
+        return newton.Expansion(moments, None, scale, is_settled)
 
     outcome = _converged(newton.minimise(expand, start.linear, plain, l1, l2, bool(l1 or l2), 1e-14, 500))
-    return newton.huber_solution(outcome, l1, l2, *sums / plain.weight)
+    return newton.robust_solution(family, outcome, l1, l2, *clipped_sums / plain.weight)
 
 
-def robust(plain: Moments, again: Again) -> Solution:
-    return solvers.robust(plain, again(_SquaredResiduals(plain.solve().linear))[0])
+def robust_errors(plain: Accumulator, read: Pass) -> Solution:
+    squared_residuals, _ = read(_SquaredResiduals(solvers.solve(plain).linear))
+    return solvers.robust(plain, squared_residuals)

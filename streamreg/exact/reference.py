@@ -1,167 +1,189 @@
 """The best fixed weights for a learner's own objective, found in the learner's one pass."""
 
-import copy
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.linear import Linear
-from streamreg.core.state import Saved
 from streamreg.core.terms import Term
-from streamreg.exact import newton
-from streamreg.exact.moments import Moments
+from streamreg.exact import newton, solvers
+from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
+from streamreg.families.base import Family
 
-# The precision of a weak prior on standardised logistic weights, which keeps separable data finite.
-_PRIOR = 0.01
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 1 << 23
 # Earlier blocks are remembered as quadratics. Once margins have moved this far, those no longer hold.
-_MOST_STRAIN = 1.25
+_MOST_MARGIN_SHIFT = 1.25
+_PARALLEL_WIDTH = 48
 
 
-class Reference(Saved):
-    """Squared loss needs only the moments. Logistic and Huber losses take Newton steps on each block of rows,
-    with the curvature of all earlier blocks as a prior, and so are approximate.
+@dataclass
+class Reference:
+    """Squared loss needs only the moments. Other losses take Newton steps on each block of rows, with the
+    curvature of all earlier blocks as a prior, and so are approximate.
     """
 
-    def __init__(
-        self, loss: str, l1: float, l2: float, intercept: bool, standardize: bool, half_life: float | None
-    ) -> None:
-        self.loss, self.l1, self.l2, self.half_life = loss, l1, l2, half_life
-        self.moments = Moments(intercept, standardize, full=loss != "logistic")
-        self.curvature = Moments(intercept, standardize)
-        self.model: Linear | None = None
-        self.pending: list[Block] = []
-        self.pending_rows = 0
-        self.offset = 0.0  # the summed log-loss, less its quadratic
-        self.huber = np.zeros(3)  # sums of the scale, and of what `huber_sums` gives
-        self.strain = 0.0
+    family: Family
+    l1: float
+    l2: float
+    half_life: float | None
+    moments: Accumulator  # of the rows with their own weights
+    curvature: Accumulator  # of their working responses
+    weights: Linear | None = None  # after the last block
+    buffer: list[Block] = field(default_factory=list)  # the rows of the block under way
+    loss_offset: float = 0.0  # the summed loss, less its quadratic
+    scale_sums: np.ndarray = field(default_factory=lambda: np.zeros(3))  # of the scale, and `newton.clipped_sums`
+    margin_shift: float = 0.0  # the most that one block has moved the margins
+    cut_blocks: int = 0  # that the end of a run cut short
 
-    def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"pending": [joined(self.pending)] if self.pending else []}
+    @classmethod
+    def start(
+        cls, family: Family, l1: float, l2: float, intercept: bool, standardize: bool, half_life: float | None
+    ) -> "Reference":
+        moments = Accumulator(intercept, standardize, full=family.has_residuals)
+        return cls(family, l1, l2, half_life, moments, Accumulator(intercept, standardize))
 
-    def ridge(self, plain: Moments) -> float:
+    def ridge(self) -> float:
         """The L2 penalty in force."""
-        return self.l2 or (_PRIOR / plain.rows if self.loss == "logistic" else 0.0)
+        return self.l2 or self.family.prior_precision / self.moments.rows
 
     def add(self, block: Block) -> None:
-        if self.loss == "linear":
-            self.moments.add(self._forget(block))
+        if self.family.is_quadratic:
+            self.moments.add(self._discount(block))
             return
         while len(block):
-            room = self._block_rows() - self.pending_rows
+            room = self._block_rows() - sum(map(len, self.buffer))
             part, block = block.take(slice(0, room)), block.take(slice(room, None))
-            self.pending.append(part)
-            self.pending_rows += len(part)
+            self.buffer.append(part)
             if len(part) == room:
                 self._absorb(None)
-            elif len(self.pending) > 64:  # a quiet feed brings a row at a time
-                self.pending = [joined(self.pending)]
+            elif len(self.buffer) > 64:  # a quiet feed brings a row at a time
+                self.buffer = [joined(self.buffer)]
 
-    def is_divisible(self, block: Block) -> bool:
-        """Whether a block's moments can be found `apart`, and are enough work for that to pay."""
-        return self.loss == "linear" and not self.half_life and block.width >= 48 + block.layout.slot_count
+    def sums_in_parallel(self, block: Block) -> bool:
+        """Whether a block's moments can be found on their own and joined, and are enough work for that to pay."""
+        is_additive = self.family.is_quadratic and not self.half_life
+        return is_additive and block.width >= _PARALLEL_WIDTH + block.layout.slot_count
 
-    @staticmethod
-    def apart(block: Block) -> tuple[Moments, Layout]:
-        moments = Moments()
-        moments.add(block)
-        return moments, block.layout
-
-    def join(self, moments: Moments, layout: Layout) -> None:
+    def join(self, moments: Accumulator, layout: Layout) -> None:
         self.moments.extend(moments.width, layout)
         self.moments.absorb(moments, np.arange(moments.width))
 
     def _block_rows(self) -> int:
         """More terms make a solve dearer, so it is spread over more rows, as far as memory allows."""
         moments = self.moments
-        wanted = max(_BLOCK_ROWS, min(moments.size**2 // 16, _BLOCK_CELLS // (2 + moments.width)))
-        return wanted if moments.rows else _BLOCK_ROWS
+        if not moments.rows:
+            return _BLOCK_ROWS
+        return max(_BLOCK_ROWS, min(moments.size**2 // 16, _BLOCK_CELLS // (2 + moments.width)))
 
-    def _forget(self, block: Block) -> Block:
+    def _discount(self, block: Block) -> Block:
+        """Age the earlier rows by this block's length, and give its rows the weights of their own ages."""
         if not self.half_life:
             return block
         factor = 2.0 ** (-len(block) / self.half_life)
-        ages = 2.0 ** (-np.arange(len(block) - 1, -1, -1) / self.half_life)
+        remaining = 2.0 ** (-np.arange(len(block) - 1, -1, -1) / self.half_life)
         for moments in self.moments, self.curvature:
             moments.discount(factor)
-            moments.rows += ages.sum() - len(block)  # each row counts for as much as is left of it
+            moments.rows += remaining.sum() - len(block)  # each row counts for as much as is left of it
             moments.log_weights = np.nan
-        self.offset, self.huber, self.strain = self.offset * factor, self.huber * factor, self.strain * factor
-        return block.retarget(block.target, np.maximum(newton.weights_of(block) * ages, 1e-300))
+        self.loss_offset *= factor
+        self.scale_sums = self.scale_sums * factor
+        self.margin_shift *= factor
+        return block.retarget(block.target, np.maximum(block.row_weights() * remaining, 1e-300))
 
     def _absorb(self, terms: list[Term] | None) -> newton.Outcome:
-        """Take the pending rows in. `terms` is given for the last step, whose fit is reported."""
-        plain, earlier = self.moments, self.moments.weight
-        block = None
-        if self.pending:
-            block = self._forget(self.pending[0] if len(self.pending) == 1 else joined(self.pending))
-            earlier = plain.weight
+        """Take the buffered rows in. `terms` is given for the last step, whose fit is reported."""
+        plain, block = self.moments, None
+        if self.buffer:
+            block = self._discount(self.buffer[0] if len(self.buffer) == 1 else joined(self.buffer))
+        earlier_weight = plain.weight
+        if block is not None:
             plain.add(block)
-        self.pending, self.pending_rows = [], 0
-        start = newton.zero(plain) if self.model is None else self.model.towards(newton.zero(plain), 0)
-        offset, huber = self.offset, self.huber
+        self.buffer = []
+        if self.weights is None:
+            start = newton.starting_point(self.family, plain, self.l1, self.l2)
+        else:
+            start = self.weights.towards(newton.constant(plain), 0)
+        earlier_offset, earlier_scale_sums = self.loss_offset, self.scale_sums
 
-        def expand(model: Linear) -> newton.Expansion:
-            moments = self.curvature.copy().named(terms)
-            if self.loss == "logistic":
-                loss = offset + (moments.mse(model)[0] * moments.weight / 2 if earlier else 0.0)
-                if block is not None:
-                    rows, exact, quadratic = newton.logistic_rows(block, model)
-                    moments.add(rows)
-                    loss, self.offset = loss + exact, offset + exact - quadratic
-                return newton.Expansion(moments, loss)
+        def expand_likelihood(model: Linear) -> newton.Expansion:
+            moments, loss = self.curvature.copy().named(terms), earlier_offset
+            if earlier_weight:
+                loss += moments.mse(model)[0] * moments.weight / 2
             if block is not None:
-                residuals, weights = block.target - model.predict(block), newton.weights_of(block)
-                size = np.median(np.abs(residuals)) / newton.NORMAL_MAD * weights.sum()
-                scale = (huber[0] + size) / plain.weight
-                moments.add(newton.huber_rows(block, residuals, scale))
-                self.huber = huber + [size, *newton.huber_sums(residuals, weights, scale)]
-            return newton.Expansion(moments, None, self.huber[0] / plain.weight)
+                working = self.family.working_response(block.target, model.margins(block), block.row_weights(), 1.0)
+                moments.add(block.retarget(working.targets, working.weights))
+                loss += working.loss
+                self.loss_offset = earlier_offset + working.loss - working.quadratic
+            return newton.Expansion(moments, loss)
 
-        if self.loss == "huber" and self.model is None:
-            start = plain.solve(self.l1, self.l2).linear
+        def expand_robust(model: Linear) -> newton.Expansion:
+            moments = self.curvature.copy().named(terms)
+            if block is not None:
+                margins, weights = model.margins(block), block.row_weights()
+                sizes = np.abs(block.target - margins)
+                scale_sum = np.median(sizes) / newton.NORMAL_MAD * weights.sum()
+                scale = (earlier_scale_sums[0] + scale_sum) / plain.weight
+                working = self.family.working_response(block.target, margins, weights, scale)
+                moments.add(block.retarget(working.targets, working.weights))
+                clipped_sums = newton.clipped_sums(sizes, weights, self.family.threshold * scale)
+                self.scale_sums = earlier_scale_sums + [scale_sum, *clipped_sums]
+            return newton.Expansion(moments, None, self.scale_sums[0] / plain.weight)
+
+        expand = expand_robust if self.family.is_robust else expand_likelihood
         # A block need only be expanded near the optimum. The last step then goes the rest of the way.
-        tolerance = 1e-12 if terms is not None else 3e-4 * (plain.weight - earlier) / plain.weight
+        tolerance = 1e-12 if terms is not None else 3e-4 * (plain.weight - earlier_weight) / plain.weight
         every_level = bool(self.l1 or self.l2)
-        outcome = newton.minimise(expand, start, plain, self.l1, self.ridge(plain), every_level, tolerance, 60)
-        if block is not None and earlier and self.loss == "logistic":
+        outcome = newton.minimise(expand, start, plain, self.l1, self.ridge(), every_level, tolerance, 60)
+        if block is not None and earlier_weight and not self.family.has_residuals:
             sample = block.take(slice(0, 2048))
-            before, after = (np.clip(model.predict(sample), -12, 12) for model in (start, outcome.model))
-            self.strain = max(self.strain, float(np.abs(after - before).mean()))
-        self.curvature, self.model = outcome.expansion.moments, outcome.model
+            before, after = (np.clip(model.margins(sample), -12, 12) for model in (start, outcome.model))
+            self.margin_shift = max(self.margin_shift, float(np.abs(after - before).mean()))
+        self.curvature, self.weights = outcome.expansion.moments, outcome.model
         return outcome
 
-    def negate(self) -> None:
-        """Swap the classes, while all rows so far are of one."""
-        self.pending = [block.retarget(1 - block.target, block.weights) for block in self.pending]
+    def swap_classes(self) -> None:
+        """While all rows so far are of one class."""
+        self.buffer = [block.retarget(1 - block.target, block.weights) for block in self.buffer]
         self.moments.complement_target()
         self.curvature.negate_target()
-        self.model = self.model and self.model.negated()
+        self.weights = self.weights and self.weights.negated()
+
+    def copy(self) -> "Reference":
+        return replace(self, moments=self.moments.copy(), curvature=self.curvature.copy(), buffer=list(self.buffer))
+
+    def finish(self, terms: list[Term]) -> Solution:
+        """Fold the block under way into the sums, so that no row is held, and give the fit to all rows."""
+        if self.family.is_quadratic:
+            return solvers.solve(self.moments.named(terms), self.l1, self.l2)
+        self.cut_blocks += bool(self.buffer)
+        outcome = self._absorb(terms)
+        weight = self.moments.weight
+        if self.family.is_robust:
+            clipped, inside = self.scale_sums[1:] / weight
+            solution = newton.robust_solution(self.family, outcome, self.l1, self.l2, clipped, inside)
+        else:
+            quadratic = self.curvature.mse(outcome.model)[0] * self.curvature.weight / 2
+            loss = max(self.loss_offset + quadratic, 0) / weight
+            solution = newton.likelihood_solution(self.family, outcome, loss, self.l1, self.l2)
+        solution.approximate = True
+        solution.unreliable = self.margin_shift > _MOST_MARGIN_SHIFT
+        return solution
 
     def solution(self, terms: list[Term]) -> Solution:
         """The fit to all rows so far. The stream can go on as if it had not been asked for."""
-        if self.loss == "linear":
-            return self.moments.named(terms).solve(self.l1, self.l2)
-        ended = copy.deepcopy(self)
-        outcome = ended._absorb(terms)
-        weight = ended.moments.weight
-        if self.loss == "logistic":
-            quadratic = ended.curvature.mse(outcome.model)[0] * ended.curvature.weight / 2
-            solution = newton.logistic_solution(outcome, max(ended.offset + quadratic, 0) / weight, self.l1, self.l2)
-        else:
-            solution = newton.huber_solution(outcome, self.l1, self.l2, *ended.huber[1:] / weight)
-        solution.approximate, solution.unreliable = True, ended.strain > _MOST_STRAIN
-        return solution
+        return (self if self.family.is_quadratic else self.copy()).finish(terms)
 
-    def mse(self, model: Linear) -> float:
-        """Of any weights, over all rows; NaN for a logistic run."""
-        return np.nan if self.loss == "logistic" else float(self.whole().mse(model)[0])
+    def mse(self, weights: Linear) -> float:
+        """Of any weights, over all rows. NaN where the moments cannot tell."""
+        return float(self.all_moments().mse(weights)[0]) if self.moments.full else math.nan
 
-    def whole(self) -> Moments:
-        """The plain moments of all rows so far."""
-        if not self.pending:
+    def all_moments(self) -> Accumulator:
+        """The plain moments of all rows so far, the buffered ones too."""
+        if not self.buffer:
             return self.moments
-        ended = copy.deepcopy(self)
-        ended.moments.add(ended._forget(joined(ended.pending)))
+        ended = self.copy()
+        ended.moments.add(ended._discount(joined(ended.buffer)))
         return ended.moments

@@ -2,26 +2,35 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamreg.core.arrays import to_block
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.linear import Linear
-from streamreg.core.state import Saved
+from streamreg.core.terms import PenaltyPath
+from streamreg.exact.system import System
+from streamreg.families import LINEAR, switch
+from streamreg.families.base import Family
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from streamreg.exact.system import System
-
 nan = math.nan
 
 
+class CovarianceRoot(NamedTuple):
+    """The system that was solved, and R such that RᵗR is the covariance of its terms in the user's units."""
+
+    system: System
+    root: np.ndarray
+
+
 @dataclass(eq=False, repr=False)
-class Solution(Saved):
+class Solution:
     """Coefficients by name, in the user's units. A statistic that does not apply is NaN."""
 
     linear: Linear
@@ -32,7 +41,7 @@ class Solution(Saved):
     rank: int
     loss: float  # MSE, or log-loss, over the rows that were fitted
     r2: float  # McFadden's for a logistic fit; uncentred without an intercept
-    model: str = "linear"
+    family: Family = LINEAR
     l1: float = 0.0
     l2: float = 0.0
     intercept_stderr: float = nan
@@ -46,10 +55,16 @@ class Solution(Saved):
     separation: bool = False
     scale: float = nan  # of a Huber fit's residuals
     curve: list[float] = field(default_factory=list)  # the MSE after each epoch of gradient descent
-    path: dict[str, Any] | None = None  # penalties, their coefficients and their cross-validated MSE
+    path: PenaltyPath | None = None
     names: list[str] | None = None
-    # The system that was solved, and R such that RᵗR is the covariance of its terms in the user's units.
-    _spread: "tuple[System, np.ndarray] | None" = None
+    covariance_root: CovarianceRoot | None = None  # too large to save or send
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"covariance_root": None}
+
+    @property
+    def model(self) -> str:
+        return self.family.name
 
     @property
     def coef_(self) -> np.ndarray:
@@ -69,10 +84,13 @@ class Solution(Saved):
         return self.rank * math.log(self.rows) - 2 * self.log_likelihood
 
     @property
+    def follows_t(self) -> bool:
+        """Whether the statistics follow Student's t distribution. Otherwise it is the normal one."""
+        return self.family.is_quadratic and self.errors != "posterior"
+
+    @property
     def _freedom(self) -> float:
-        """Of the t distribution that the statistics follow; infinite for the normal one."""
-        exact = self.model == "linear" and self.errors != "posterior"
-        return max(self.rows - self.rank, 0.0) if exact else math.inf
+        return max(self.rows - self.rank, 0.0) if self.follows_t else math.inf
 
     def critical(self, level: float) -> float:
         from scipy import special
@@ -94,16 +112,16 @@ class Solution(Saved):
         return ["(intercept)"] * lead + list(self.coef), columns
 
     def table(self, level: float = 0.95) -> "pd.DataFrame":
-        """A row for each term: coefficient, standard error, t, p and confidence interval."""
+        """A row for each term: coefficient, standard error, t, p, and the confidence interval at this `level`."""
         import pandas as pd
 
         names, columns = self.inference(level)
         return pd.DataFrame(columns, index=pd.Index(names, name="term"))
 
-    def _root(self) -> "tuple[System, np.ndarray]":
-        if self._spread is None:
+    def _root(self) -> CovarianceRoot:
+        if self.covariance_root is None:
             raise StreamregError("only an unpenalised, ridge or posterior fit, freshly solved, has a covariance")
-        return self._spread
+        return self.covariance_root
 
     def covariance(self) -> "pd.DataFrame":
         import pandas as pd
@@ -131,16 +149,17 @@ class Solution(Saved):
             out[start : start + step] = self.sigma2 + ((root @ design) ** 2).sum(axis=0)
         return out
 
-    def _block(self, X: Any) -> Block:
+    def _block(self, X: ArrayLike) -> Block:
         if len(self.linear.slot):
             raise StreamregError("this fit has categorical terms; predict with its run")
         return to_block(X, names=self.names, width=len(self.linear.dense))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """For a matrix of the numeric terms. A run's `predict` takes raw tables."""
-        return self.linear.predict(self._block(X), self.model == "logistic")
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """For a matrix `X` of the numeric terms. A run's `predict` takes raw tables."""
+        return switch.predict(self.family, self.linear, self._block(X))
 
-    def predictive_variance(self, X: Any) -> np.ndarray:
+    def predictive_variance(self, X: ArrayLike) -> np.ndarray:
+        """The variance of a new target about its prediction, for each row of the matrix `X`."""
         return self.variance(self._block(X))
 
     def summary(self) -> dict[str, Any]:

@@ -10,13 +10,12 @@ import numpy as np
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, check_penalty
 from streamreg.exact import dd, subset
-from streamreg.exact.solution import Solution
+from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.solution import CovarianceRoot, Solution
 from streamreg.exact.system import Fit, System
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from streamreg.exact.moments import Moments
 
 
 def describe(system: System, fit: Fit, l1: float = 0.0, l2: float = 0.0) -> Solution:
@@ -52,7 +51,7 @@ def attach_errors(solution: Solution, system: System, root: np.ndarray, sigma: f
             solution.stderr[term.name] = error
         else:
             solution.intercept_stderr = error
-    solution._spread = system, root
+    solution.covariance_root = CovarianceRoot(system, root)
     return solution
 
 
@@ -72,7 +71,7 @@ def _root_of(matrix: np.ndarray) -> np.ndarray:
     return np.triu(factor)[:rank, np.argsort(order)]
 
 
-def solve(moments: "Moments", l1: float = 0.0, l2: float = 0.0, **design: Any) -> Solution:
+def solve(moments: Accumulator, l1: float = 0.0, l2: float = 0.0, **design: Any) -> Solution:
     check_penalty(l1, l2)
     system = System(moments, bool(l1 or l2), **design)
     fit = system.solve(l1, l2)
@@ -88,7 +87,7 @@ def solve(moments: "Moments", l1: float = 0.0, l2: float = 0.0, **design: Any) -
     return attach_errors(solution, system, fit.root, math.sqrt(solution.sigma2))
 
 
-def robust(moments: "Moments", squared_residuals: "Moments") -> Solution:
+def robust(moments: Accumulator, squared_residuals: Accumulator) -> Solution:
     """Least squares with HC1 standard errors, given the moments reweighted by (weight × residual)²."""
     system = System(moments, False)
     fit = system.eliminate(0.0)
@@ -99,7 +98,7 @@ def robust(moments: "Moments", squared_residuals: "Moments") -> Solution:
     return attach_errors(solution, system, root, math.sqrt(moments.rows / freedom) if freedom > 0 else math.nan)
 
 
-def posterior(moments: "Moments", sigma2: float, tau2: float) -> Solution:
+def posterior(moments: Accumulator, sigma2: float, tau2: float) -> Solution:
     if not (0 < sigma2 < math.inf and 0 < tau2 < math.inf):
         raise StreamregError("sigma2 and tau2 are variances, and must be positive")
     system = System(moments, True)
@@ -126,7 +125,7 @@ def l2_grid(system: System, count: int) -> np.ndarray:
     return np.geomspace(1e3 * variances.max(), 1e-8 * variances.min(), count)
 
 
-def path_table(moments: "Moments", l1: Sequence[float] | float | None, l2: Sequence[float] | float) -> "pd.DataFrame":
+def path_table(moments: Accumulator, l1: Sequence[float] | float | None, l2: Sequence[float] | float) -> "pd.DataFrame":
     import pandas as pd
 
     system = System(moments, True)
@@ -139,7 +138,7 @@ def path_table(moments: "Moments", l1: Sequence[float] | float | None, l2: Seque
     return pd.DataFrame(rows, pd.MultiIndex.from_arrays([l1s, l2s], names=["l1", "l2"]))
 
 
-def constrained(moments: "Moments", l1_norm: float | None, l2_norm_squared: float | None) -> Solution:
+def constrained(moments: Accumulator, l1_norm: float | None, l2_norm_squared: float | None) -> Solution:
     from scipy.optimize import brentq
 
     bound = l2_norm_squared if l1_norm is None else l1_norm
@@ -172,7 +171,7 @@ def check_subset(size: Any, terms: int) -> None:
         )
 
 
-def best_subset(moments: "Moments", size: int) -> Solution:
+def best_subset(moments: Accumulator, size: int) -> Solution:
     system = System(moments, False)
     candidates = np.flatnonzero(system.scales)
     check_subset(size, len(candidates))
@@ -185,7 +184,7 @@ def best_subset(moments: "Moments", size: int) -> Solution:
     return solution
 
 
-def gradient_descent(moments: "Moments", lr: float, epochs: int, tol: float) -> Solution:
+def gradient_descent(moments: Accumulator, lr: float, epochs: int, tol: float) -> Solution:
     if not (0 < lr < math.inf and epochs >= 1):
         raise StreamregError("gradient descent needs a positive lr and at least one epoch")
     system = System(moments, False)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
 from streamreg.exact import accumulate, dd, lasso
 from streamreg.exact.accumulate import CONSTANT, TARGET
-
-if TYPE_CHECKING:
-    from streamreg.exact.moments import Moments
+from streamreg.exact.accumulator import Accumulator
 
 
 @dataclass
@@ -28,17 +25,18 @@ class Fit:
 
 
 class System:
-    """
+    """The normal equations of an accumulator's terms.
+
     It works in the moments' stored units. `plain` holds the rows' own weights and spreads, where `moments`
     are reweighted for a Newton step. With `every_level`, no level is left out as the baseline.
     """
 
     def __init__(
         self,
-        moments: "Moments",
+        moments: Accumulator,
         every_level: bool,
         *,
-        plain: "Moments | None" = None,
+        plain: Accumulator | None = None,
         intercept: bool | None = None,
         standardize: bool | None = None,
     ) -> None:
@@ -92,7 +90,7 @@ class System:
             if self.intercept and term.kind == "dense" and term.position in self.indicator_of
         ]
 
-    def matrix(self, order: np.ndarray | None = None, of: "Moments | None" = None) -> np.ndarray:
+    def matrix(self, order: np.ndarray | None = None, of: Accumulator | None = None) -> np.ndarray:
         """The inner products of the terms and, last, the target; or of these places of them, in this order."""
         order = np.arange(self.size + 1) if order is None else order
         indices = self.indices
@@ -219,7 +217,7 @@ class System:
 _KINDS = ("dense", "missing", "slot")
 
 
-def _present(moments: "Moments", every_level: bool) -> tuple[list[Term], dict[int, int]]:
+def _present(moments: Accumulator, every_level: bool) -> tuple[list[Term], dict[int, int]]:
     """The terms that rows have had, and for each dense column with gaps the index of its indicator."""
     terms: list[Term] = []
     indicator_of: dict[int, int] = {}

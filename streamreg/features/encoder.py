@@ -3,42 +3,53 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, shown
-from streamreg.core.state import Saved, require
-from streamreg.core.terms import Term
+from streamreg.core.terms import Design, Term
 from streamreg.features import kinds
 from streamreg.features.factors import Factor
 from streamreg.features.levels import JOINER, Levels, in_order
-from streamreg.features.parse import Parsed, Parser, dense_names, recipe_name
+from streamreg.features.parse import Parsed, dense_names, recipe_name
 from streamreg.features.schema import Schema
-from streamreg.sources.base import Batch
 
 
-class Encoder(Saved):
-    def __init__(self, schema: Schema) -> None:
-        self.layout = Layout()
-        self.dense: dict[str, int] = {}  # each dense term, in order of arrival, with the rows that lacked it
-        self.levels: dict[str, Levels] = {}  # by recipe
-        self.slopes: dict[str, list[str]] = {}  # for each recipe of levels times numbers, the levels met
-        self.outside: dict[str, int] = {}
-        self.adopt(schema)
+class Origin(NamedTuple):
+    """Where a dense term's values come from."""
 
-    def _restore(self) -> None:
-        require(len(self.levels) == len(self.layout.blanks))
-        for levels in self.levels.values():
-            require(
-                max(
-                    *levels.slots.values(),
-                    -1 if levels.hashed < 0 else levels.hashed + limits.HASHED_LEVELS - 1,
-                )
-                < self.layout.slot_count
-            )
+    recipe: int
+    part: int  # among the products of the recipe's numeric factors
+    level: str | None  # if the term is 0 on rows of any other
+
+
+@dataclass
+class Encoder:
+    schema: Schema
+    layout: Layout = field(default_factory=Layout)
+    dense: dict[str, int] = field(default_factory=dict)  # the terms in order of arrival, with the rows that lacked each
+    levels: dict[str, Levels] = field(default_factory=dict)  # by recipe
+    slopes: dict[str, list[str]] = field(default_factory=dict)  # for each recipe of levels times numbers, those met
+    outside: dict[str, int] = field(default_factory=dict)  # the rows beyond each spline's bounds
+
+    def __post_init__(self) -> None:
+        self.adopt(self.schema)
+
+    def copy(self) -> "Encoder":
+        """Schemas and layouts are replaced and never changed, so they can be shared."""
+        levels = {name: levels.copy() for name, levels in self.levels.items()}
+        return Encoder(self.schema, self.layout, dict(self.dense), levels, copy.deepcopy(self.slopes), self.outside)
+
+    def with_na(self, words: Sequence[str]) -> "Encoder":
+        """A copy that takes these words for missing values too."""
+        made = self.copy()
+        made.adopt(self.schema.with_na(words))
+        return made
 
     def adopt(self, schema: Schema) -> None:
         """Take a schema that knows at least as much as the last."""
@@ -50,21 +61,16 @@ class Encoder(Saved):
             elif not all(categorical):
                 self.slopes.setdefault(name, [])
             elif name not in self.levels:
-                self.levels[name] = Levels(self.layout)
+                self.levels[name] = Levels.start(self.layout)
 
     def _new_layout(self) -> Layout:
         """Blocks that are still on their way keep the one that they were made with."""
         return Layout(self.layout.slot_count, list(self.layout.blanks), list(self.layout.zeroed))
 
-    def complete(self, result: Parsed | Batch, skip: bool) -> Parsed:
-        """Parse a batch that a worker handed back, once the schema has learned from it."""
-        if isinstance(result, Parsed):
-            return result
-        self.adopt(self.schema.observed(result))
-        return Parser(self.schema, skip).parse(result)
-
     def encode(self, parsed: Parsed, grow: bool = True) -> Block:
         """Without `grow`, nothing changes, and a new level has no slot."""
+        if parsed.new_schema is not None:
+            self.adopt(parsed.new_schema)
         block, rows = parsed.block, len(parsed.block)
         layout = self._new_layout()
         slots = np.empty((len(self.levels), rows), np.int32)
@@ -123,6 +129,16 @@ class Encoder(Saved):
         ]
         return [":".join(names) for names in itertools.product(*each)]
 
+    def dense_origins(self) -> dict[str, Origin]:
+        origins: dict[str, Origin] = {}
+        for k, recipe in enumerate(self.schema.recipes):
+            name = recipe_name(recipe)
+            for level in self.slopes.get(name, []):
+                origins |= {term: Origin(k, part, level) for part, term in enumerate(self._names(recipe, level))}
+            if name not in self.slopes and name not in self.levels:
+                origins |= {term: Origin(k, part, None) for part, term in enumerate(dense_names(recipe))}
+        return origins
+
     def count(self, block: Block) -> None:
         """Note the missing values in rows that are learned."""
         if block.gaps.any():
@@ -135,9 +151,11 @@ class Encoder(Saved):
         counts = self.dense | {name: levels.missing for name, levels in self.levels.items()}
         return {name: count for name, count in counts.items() if count}
 
-    def is_plain(self) -> bool:
-        """Whether each term is just a numeric column."""
-        return not self.levels and list(self.dense) == self.schema.features
+    def design(self) -> Design:
+        is_plain = not self.levels and list(self.dense) == self.schema.features
+        labels = self.schema.labels
+        classes = None if labels is None else list(labels.summary().values())
+        return Design(self.terms(), list(self.dense) if is_plain else None, classes)
 
     def left_out(self) -> dict[str, str]:
         empty = [name for name in self.schema.features if self.schema.kinds[name] == kinds.UNKNOWN]
@@ -224,7 +242,7 @@ class Encoder(Saved):
             for recipe in one.schema.recipes:
                 if recipe_name(recipe) in two.slopes:
                     one._meet_slopes(recipe, two.slopes[recipe_name(recipe)])
-        slots = np.zeros(other.layout.slot_count, np.int64)
+        slots, self.layout = np.zeros(other.layout.slot_count, np.int64), self._new_layout()
         for name, levels in other.levels.items():
             slots[list(levels.slots.values())] = self.levels[name].find(list(levels.slots), self.layout)
             self.levels[name].missing += levels.missing

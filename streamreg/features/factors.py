@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.errors import StreamregError
-from streamreg.core.state import Saved
 
 # An expression is a column's name, a number, or a list of a function's name and its arguments.
 Expression = Any
@@ -67,7 +66,7 @@ def evaluate(expression: Expression, values: dict[str, np.ndarray]) -> Any:
 
 
 @dataclass
-class Factor(Saved):
+class Factor:
     """`kind` is "column" (numeric or categorical, as the data shows), "category", "value", "poly", "bs" or "rbf"."""
 
     kind: str

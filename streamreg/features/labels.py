@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from streamreg.core.errors import StreamregError, shown
-from streamreg.core.state import Saved
 from streamreg.sources import spelling
 
 
@@ -27,9 +26,14 @@ def _rank(label: str) -> tuple[int, float, str]:
 
 
 @dataclass
-class Labels(Saved):
+class Labels:
     wanted: str | None  # as the positive class
     names: list[str] = field(default_factory=list)  # in order of arrival
+    is_open: bool = False  # whether there may be more than two
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.names) >= 2 and not self.is_open
 
     def index(self, label: str) -> int | None:
         known = [_identity(name) for name in self.names]
@@ -37,7 +41,7 @@ class Labels(Saved):
 
     def meet(self, labels: list[str], target: str) -> None:
         for label in labels:
-            if label and len(self.names) < 2 and self.index(label) is None:
+            if label and not self.is_complete and self.index(label) is None:
                 self.names.append(label)
         if len(self.names) == 2 and self.wanted is not None and self.index(self.wanted) is None:
             raise StreamregError(

@@ -1,8 +1,9 @@
 """Categorical columns: cells to level names, and names to the slots that models know them by."""
 
+import copy
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,6 @@ import xxhash
 from streamreg.core import limits
 from streamreg.core.block import Layout
 from streamreg.core.jit import kernel
-from streamreg.core.state import Saved, require
 from streamreg.features import cells
 from streamreg.sources import spelling
 
@@ -93,20 +93,29 @@ def in_order(names: list[str]) -> list[str]:
         return sorted(names)
 
 
-class Levels(Saved):
+@dataclass
+class Levels:
     """One column's slots. Past a limit, new levels share a fixed number of slots by their hash."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.slots = {"": layout.slot_count}
-        self.hashed = -1  # the first shared slot, once there are any
-        self.missing = 0  # rows
+    slots: dict[str, int]  # by name; that of the empty name is for rows without a level
+    hashed: int = -1  # the first shared slot, once there are any
+    missing: int = 0  # rows
+    _words: dict[str | None, int] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._words = {word: slot for name, slot in self.slots.items() if (word := _word(name))}
+
+    @classmethod
+    def start(cls, layout: Layout) -> "Levels":
+        """Add a categorical column to the layout."""
         layout.blanks.append(layout.slot_count)
         layout.slot_count += 1
-        self._restore()
+        return cls({"": layout.blanks[-1]})
 
-    def _restore(self) -> None:
-        require(all(type(slot) is int and slot >= 0 for slot in self.slots.values()))
-        self._words: dict[str | None, int] = {word: slot for name, slot in self.slots.items() if (word := _word(name))}
+    def copy(self) -> "Levels":
+        made = copy.copy(self)
+        made.slots, made._words = dict(self.slots), dict(self._words)
+        return made
 
     def find(self, names: list[str], layout: Layout | None) -> np.ndarray:
         """The slots of these levels. New ones get a slot in `layout`; without one, -1."""

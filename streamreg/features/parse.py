@@ -17,7 +17,7 @@ from streamreg.features.factors import Factor, columns_in, evaluate
 from streamreg.features.levels import Coded
 from streamreg.features.schema import Schema
 from streamreg.sources import spelling
-from streamreg.sources.base import Batch, Piece, Request
+from streamreg.sources.base import Batch
 
 _EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date with a clear day and month, such as 2024-01-31"}
 
@@ -33,9 +33,10 @@ class Parsed:
     rows: np.ndarray | None = None  # which of the batch's rows these are, if not all
     times: np.ndarray | None = None
     ids: list[str] | None = None
-    bare: np.ndarray | None = None  # rows with no feature at all, which can only be late labels
+    featureless: np.ndarray | None = None  # rows with no feature at all, which can only be late labels
     kept: dict[str, pa.Array] = field(default_factory=dict)
     unreadable: np.ndarray | None = None  # in a prediction, rows that keep their place without an answer
+    new_schema: Schema | None = None  # if it had to learn from these rows before they could be parsed
 
 
 def recipe_name(recipe: list[Factor]) -> str:
@@ -48,13 +49,6 @@ class Parser:
     skip: bool  # whether a bad row is counted, or stops the run
     learning: bool = True
     keep: Sequence[str] = ()
-
-    def __call__(self, piece: Piece, request: Request) -> Parsed | Batch | None:
-        """A batch comes back unparsed if the schema must learn from it first."""
-        batch = piece.read(request)
-        if batch is None or not batch.rows:
-            return None
-        return batch if self.learning and self.schema.is_news(batch) else self.parse(batch)
 
     def parse(self, batch: Batch) -> Parsed:
         return _Parsing(self, batch).result()
@@ -107,7 +101,12 @@ class _Parsing:
     def _target(self) -> np.ndarray:
         schema, labels = self.schema, self.schema.labels
         if labels is None:
-            return np.array(evaluate(schema.response, self._inputs(columns_in(schema.response))))
+            target = np.array(evaluate(schema.response, self._inputs(columns_in(schema.response))))
+            low, high = schema.target_range
+            if low > -np.inf or high < np.inf:
+                problem = f"is outside this model's range, {low:g} to {high:g}; mend it"
+                self._fault((target < low) | (target > high), "target out of range", schema.target, problem)
+            return target
         coded = schema.coded(self.batch, schema.target)
         found = [labels.index(name) if name else np.nan for name in coded.names]
         if None in found:
@@ -148,7 +147,7 @@ class _Parsing:
         block = Block(list(dense.values()), np.empty((0, batch.rows), np.int32), target, weights)
 
         self._stop_at_fault()
-        tally, bare = Tally(batch.rows), None
+        tally, featureless = Tally(batch.rows), None
         for rows, reason, message in self.faults:
             tally.examples.setdefault(reason, []).extend(
                 batch.where(row) + message(row)
@@ -157,13 +156,13 @@ class _Parsing:
             )
         reasons = [(rows, reason) for rows, reason, _ in self.faults]
         if learning:
-            bare = self._reasons(block, coded, slopes, reasons)
+            featureless = self._reasons(block, coded, slopes, reasons)
         usable = np.ones(batch.rows, bool)
         for rows, reason in reasons:
             if rows.any():
                 tally.skip(reason, (rows & usable).sum())
                 usable &= ~rows
-        parsed = Parsed(list(dense), block, coded, slopes, tally, times=times, bare=bare)
+        parsed = Parsed(list(dense), block, coded, slopes, tally, times=times, featureless=featureless)
         parsed.kept = {name: batch.columns.get(name, pa.nulls(batch.rows, pa.string())) for name in self.parser.keep}
         if learning and schema.id:
             ids = levels.coded(batch.columns.get(schema.id, pa.nulls(batch.rows)), frozenset())
@@ -184,17 +183,17 @@ class _Parsing:
         self, block: Block, coded: dict[str, Coded], slopes: dict[str, list[np.ndarray]], reasons: list
     ) -> np.ndarray | None:
         """Add the reasons not to learn sound rows. Returns the rows with no feature, if labels may come late."""
-        schema, unlabelled, bare = self.schema, ~np.isfinite(block.target), None
+        schema, unlabelled, featureless = self.schema, ~np.isfinite(block.target), None
         if schema.complete_rows or schema.id:
             gaps = [~np.isfinite(block.dense[j]) for j in np.flatnonzero(block.gaps)]
             whole = len(gaps) < block.width
             gaps += [c.missing() for c in coded.values()] + [~np.isfinite(columns[0]) for columns in slopes.values()]
             gaps += [np.ones(len(block), bool)] * (not all(map(schema.is_ready, schema.recipes)))
         if schema.id:
-            bare = functools.reduce(np.logical_and, gaps, ~unlabelled & (bool(gaps) and not whole))
+            featureless = functools.reduce(np.logical_and, gaps, ~unlabelled & (bool(gaps) and not whole))
         else:
             reasons.append((unlabelled, "missing target"))
-        sound = True if bare is None else ~bare
+        sound = True if featureless is None else ~featureless
         if block.weights is not None:
             reasons += [
                 (~np.isfinite(block.weights) & ~unlabelled & sound, "missing weight"),
@@ -202,7 +201,7 @@ class _Parsing:
             ]
         if schema.complete_rows and gaps:
             reasons.append((functools.reduce(np.logical_or, gaps) & sound, "missing feature"))
-        return bare
+        return featureless
 
     def _select(self, parsed: Parsed, rows: np.ndarray | None) -> None:
         parsed.levels = {r: coded.take(rows) for r, coded in parsed.levels.items()}
@@ -212,7 +211,9 @@ class _Parsing:
         if rows is not None:
             parsed.block, parsed.rows = parsed.block.take(rows), rows
             parsed.slopes = {r: [column[rows] for column in columns] for r, columns in parsed.slopes.items()}
-            parsed.times, parsed.bare = (None if a is None else a[rows] for a in (parsed.times, parsed.bare))
+            parsed.times, parsed.featureless = (
+                None if a is None else a[rows] for a in (parsed.times, parsed.featureless)
+            )
             parsed.kept = {name: column.take(rows) for name, column in parsed.kept.items()}
         if self.parser.learning:
             _ = parsed.block.gaps  # counted here, while the columns are in this core's cache

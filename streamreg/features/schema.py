@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, shown, suggestion
-from streamreg.core.state import Saved
 from streamreg.features import cells, kinds, levels
 from streamreg.features.factors import Expression, Factor, columns_in, renamed
 from streamreg.features.kinds import BOOLEAN, CATEGORY, NESTED, NUMBER, TIME, UNKNOWN
 from streamreg.features.labels import Labels
+from streamreg.features.vocabulary import Vocabulary
 from streamreg.sources import spelling
 from streamreg.sources.base import Batch, Request, folded, tidy
 
@@ -21,7 +21,7 @@ LABEL = "label"
 
 
 @dataclass
-class Schema(Saved):
+class Schema:
     """Workers parse with a copy, so it is replaced and never changed once rows are being read."""
 
     response: Expression
@@ -35,13 +35,15 @@ class Schema(Saved):
     wants_time: bool
     complete_rows: bool
     intercept: bool
-    logistic: bool | None  # None until the target shows what it is
+    has_classes: bool | None  # None until the target shows what it is
     positive: str | None
-    na: list[str]
+    target_range: tuple[float, float]
+    vocabulary: Vocabulary
     kinds: dict[str, str] = field(default_factory=dict)
     meaningful: dict[str, list[str]] = field(default_factory=dict)  # by column, spellings of missing that are levels
     left_out: dict[str, str] = field(default_factory=dict)
     labels: Labels | None = None
+    takes_any_classes: bool = False  # a model takes two, but rows that are only passed on may have more
 
     @property
     def target(self) -> str:
@@ -62,7 +64,7 @@ class Schema(Saved):
 
     @property
     def absent(self) -> frozenset[str]:
-        return frozenset(word.strip().lower() for word in self.na)
+        return self.vocabulary.na
 
     def is_categorical(self, factor: Factor) -> bool:
         return factor.kind == "category" or (factor.kind == "column" and self.kinds[factor.label] == CATEGORY)
@@ -145,7 +147,7 @@ class Schema(Saved):
         column, kind = batch.columns.get(name), self.kinds.get(name)
         if column is None:
             return np.full(batch.rows, np.nan), None
-        if column.type == cells.FLOAT and not self.na:
+        if column.type == cells.FLOAT and not self.vocabulary.na:
             return cells.view(column, np.float64, np.nan), None
         if kind == BOOLEAN:
             return cells.booleans(column, self.absent)
@@ -157,10 +159,10 @@ class Schema(Saved):
         if name not in batch.columns:
             return levels.Coded(np.zeros(batch.rows, np.int32), [""])
         return levels.coded(
-            batch.columns[name], spelling.MISSING.difference(self.meaningful.get(name, ())) | self.absent
+            batch.columns[name], self.vocabulary.missing_levels.difference(self.meaningful.get(name, ())) | self.absent
         )
 
-    def is_news(self, batch: Batch) -> bool:
+    def is_informative(self, batch: Batch) -> bool:
         """Whether a batch has the first value of a column, or the first row of a class."""
         known = {*self.kinds, *self.left_out, *self.roles} if self.open and batch.records else None
         for name, column in batch.columns.items():
@@ -169,7 +171,7 @@ class Schema(Saved):
             )
             if unknown and kinds.has_values(column, self.absent):
                 return True
-        if self.labels is not None and len(self.labels.names) < 2:
+        if self.labels is not None and not self.labels.is_complete:
             return any(
                 name and self.labels.index(name) is None for name in self.coded(batch, self.target).take(None).names
             )
@@ -227,8 +229,8 @@ class Schema(Saved):
             self.kinds[name] = kind
             if (kind in (CATEGORY, LABEL) or name in as_levels) and (words := kinds.meaningful(found[0])):
                 self.meaningful.setdefault(name, words)
-        if self.logistic and self.labels is None:
-            self.labels, self.kinds[self.target] = Labels(self.positive), LABEL
+        if self.has_classes and self.labels is None:
+            self.labels, self.kinds[self.target] = Labels(self.positive, is_open=self.takes_any_classes), LABEL
         if self.labels is not None:
             for batch in batches:
                 self.labels.meet(self.coded(batch, self.target).take(None).names, self.target)
@@ -236,12 +238,12 @@ class Schema(Saved):
     def _target_kind(self, kind: str) -> str:
         if kind == UNKNOWN:
             return kind
-        if self.logistic is None:
-            self.logistic = kind in (BOOLEAN, CATEGORY)
-        return LABEL if self.logistic else kind if kind == BOOLEAN else NUMBER
+        if self.has_classes is None:
+            self.has_classes = kind in (BOOLEAN, CATEGORY)
+        return LABEL if self.has_classes else kind if kind == BOOLEAN else NUMBER
 
     def with_na(self, words: Sequence[str]) -> "Schema":
-        return replace(self, na=[*self.na, *words]) if words else self
+        return replace(self, vocabulary=self.vocabulary.with_na(words))
 
 
 def _one_spelling(batches: list[Batch]) -> list[str]:

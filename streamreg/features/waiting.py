@@ -2,15 +2,24 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.core.block import Block
-from streamreg.core.state import Saved, require
 from streamreg.core.tally import Tally
 
 HELD = "waiting for its label"
+
+
+class HeldRows(NamedTuple):
+    """Oldest first. The arrays have a column for each."""
+
+    ids: list[str]
+    dense: np.ndarray
+    slots: np.ndarray
+    weights: np.ndarray
+    predictions: np.ndarray
 
 
 @dataclass
@@ -30,7 +39,7 @@ class Joined:
         return np.isnan(self.earlier) & (self.origins == np.arange(len(self.origins)))
 
 
-class Waiting(Saved):
+class Waiting:
     """Each record counts as a row read. A held one is skipped, under a reason that follows its fate; the
     record that brings its label is the row used.
     """
@@ -44,16 +53,21 @@ class Waiting(Saved):
         self.had = [np.zeros(0, bool)] * 2  # which dense and categorical columns held rows have had
         self._free: list[int] = []
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def rows(self) -> HeldRows:
         used = list(self.cells.values())
-        arrays = {name: getattr(self, name)[:, used] for name in ("dense", "slots", "extras")}
-        return {"capacity": self.capacity, "cells": list(self.cells), "had": self.had, **arrays}
+        return HeldRows(list(self.cells), self.dense[:, used], self.slots[:, used], *self.extras[:, used])
 
-    def _restore(self) -> None:
-        self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(self.cells)), []
-        require(self.slots.dtype == np.int32 and self.dense.shape[1] == len(self.cells))
+    def set_rows(self, rows: HeldRows) -> None:
+        self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(rows.ids)), []
+        self.dense, self.slots, self.extras = rows.dense, rows.slots, np.array([rows.weights, rows.predictions])
 
-    def join(self, block: Block, ids: list[str], bare: np.ndarray, tally: Tally) -> "Joined":
+    def set_predictions(self, prediction: float) -> None:
+        self.extras[1] = prediction
+
+    def join(self, block: Block, ids: list[str], featureless: np.ndarray, tally: Tally) -> "Joined":
         """Give each label its held row's features, and hold the rows without one."""
         self._widen(block)
         dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
@@ -61,7 +75,7 @@ class Waiting(Saved):
         present = np.vstack([np.isfinite(dense), slots != np.array(block.layout.blanks, np.int32)[:, None]])
         had = np.logical_or.accumulate(present & ~np.isfinite(block.target), axis=1)
         had |= np.append(*self.had)[:, None].astype(bool)
-        bare = bare | (had.any(axis=0) & ~(present & had).any(axis=0))
+        featureless = featureless | (had.any(axis=0) & ~(present & had).any(axis=0))
         self.had = np.split(had[:, -1], [block.width]) if len(block) else self.had
         cells, capacity, pairs, orphans, freed = self.cells, self.capacity, [], [], []
         before, expired, replaced, anonymous = len(cells), 0, 0, 0
@@ -72,7 +86,7 @@ class Waiting(Saved):
             if labelled:
                 if cell is not None:
                     pairs.append((i, cell))
-                elif bare[i]:
+                elif featureless[i]:
                     orphans.append(i)
             elif not key:
                 anonymous += 1
@@ -146,5 +160,5 @@ class Waiting(Saved):
     def remember(self, joined: "Joined", predictions: np.ndarray) -> None:
         self.extras[1, joined.cells] = predictions[joined.held]
 
-    def negate(self) -> None:
+    def swap_classes(self) -> None:
         self.extras[1] = 1 - self.extras[1]

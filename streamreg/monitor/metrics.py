@@ -7,22 +7,20 @@ import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.block import address
-from streamreg.core.jit import inline, kernel
+from streamreg.core.jit import kernel
 from streamreg.core.simd import floats_at
-from streamreg.core.state import Saved, require, shaped
+from streamreg.families import switch
+from streamreg.families.base import Family
 
-# A row of the window, and the sums of its first fields. HIT is the absolute error, or 1 for a right class.
-WEIGHT, LOSS, MEAN_LOSS, LAST_LOSS, HIT, TARGET, PREDICTION, TIME = range(8)
-_SUMMED, _FIELDS = 5, 8
-MEAN, SQUARES, LAST, NEWEST = range(_SUMMED, _SUMMED + 4)  # further running values, after the sums
+# A row of the window: its weight, the weighted `Family.row_scores`, and what they were made from.
+WEIGHT, LOSS, MEAN_LOSS, LAST_LOSS, SECOND_SCORE, TARGET, PREDICTION, TIME = range(8)
+SUMMED, FIELDS = 5, 8
+# `sums` has the first of those fields over all rows, and then these running values.
+MEAN, SQUARES, LAST, NEWEST = range(SUMMED, SUMMED + 4)
+# `counts` has the rows in all and in the window, the curve's rows a point and its points, and a run of late rows.
 ROWS, HELD, STRIDE, POINTS, BEHIND = range(5)
-_MOST_POINTS = 256
+MOST_POINTS = 256
 CURVE = ("row", "rolling", "progressive", "rolling_mean_baseline", "rolling_last_baseline")
-
-
-@inline
-def _log_loss(y: float, p: float) -> float:
-    return -math.log(max(y * p + (1 - y) * (1 - p), 1e-15))
 
 
 @kernel
@@ -32,7 +30,7 @@ def _window(ring: np.ndarray, rows: int, held: int) -> tuple[float, float, float
     at = (rows - held) % len(ring)
     for _ in range(held):
         row = ring[at]
-        a, b, c, d, e = a + row[WEIGHT], b + row[LOSS], c + row[MEAN_LOSS], d + row[LAST_LOSS], e + row[HIT]
+        a, b, c, d, e = a + row[WEIGHT], b + row[LOSS], c + row[MEAN_LOSS], d + row[LAST_LOSS], e + row[SECOND_SCORE]
         at = at + 1 if at + 1 < len(ring) else 0
     return a, b, c, d, e
 
@@ -48,27 +46,23 @@ def _score(
     weights: int,
     times: int,
     seconds: float,
-    classes: bool,
+    family: int,
 ) -> None:
-    total, losses, mean_losses, last_losses, hits = sums[0], sums[1], sums[2], sums[3], sums[4]
+    total, losses, mean_losses, last_losses, second_scores = sums[0], sums[1], sums[2], sums[3], sums[4]
     mean, squares, last, newest = sums[MEAN], sums[SQUARES], sums[LAST], sums[NEWEST]
     rows, held, size, cells = counts[ROWS], counts[HELD], len(ring), floats_at(ring.ctypes.data)
     at, due = rows % size, (counts[POINTS] + 1) * counts[STRIDE]
     for i in range(len(targets)):
         y, p, w = targets[i], predictions[i], floats_at(weights)[i] if weights else 1.0
         off = y - mean
-        if classes:
-            loss, mean_loss = w * _log_loss(y, p), w * _log_loss(y, (mean * rows + 0.5) / (rows + 1))
-            last_loss, hit = w * (y != last), w * ((p > 0.5) == (y > 0.5))
-        else:
-            loss, mean_loss = w * ((y - p) * (y - p)), w * (off * off)
-            last_loss, hit = w * ((y - last) * (y - last)), w * abs(y - p)
-        total, losses, hits, last = total + w, losses + loss, hits + hit, y
+        loss, mean_loss, last_loss, second = switch.row_scores(family, y, p, mean, last, rows)
+        loss, mean_loss, last_loss, second = w * loss, w * mean_loss, w * last_loss, w * second
+        total, losses, second_scores, last = total + w, losses + loss, second_scores + second, y
         mean_losses, last_losses = mean_losses + mean_loss, last_losses + last_loss
         mean += off * (w / total)
         squares += w * off * (y - mean)
-        row = at * _FIELDS
-        cells[row + WEIGHT], cells[row + LOSS], cells[row + HIT] = w, loss, hit
+        row = at * FIELDS
+        cells[row + WEIGHT], cells[row + LOSS], cells[row + SECOND_SCORE] = w, loss, second
         cells[row + MEAN_LOSS], cells[row + LAST_LOSS] = mean_loss, last_loss
         cells[row + TARGET], cells[row + PREDICTION] = y, p
         rows, held, at = rows + 1, min(held + 1, size), at + 1 if at + 1 < size else 0
@@ -92,36 +86,37 @@ def _score(
                     for j in range(curve.shape[1]):
                         curve[k, j] = curve[2 * k + 1, j]
             due = (counts[POINTS] + 1) * counts[STRIDE]
-    sums[0], sums[1], sums[2], sums[3], sums[4] = total, losses, mean_losses, last_losses, hits
+    sums[0], sums[1], sums[2], sums[3], sums[4] = total, losses, mean_losses, last_losses, second_scores
     sums[MEAN], sums[SQUARES], sums[LAST], sums[NEWEST] = mean, squares, last, newest
     counts[ROWS], counts[HELD] = rows, held
 
 
-class Metrics(Saved):
+class Metrics:
     """The window is the last `rows` rows or, if `seconds` is given, those of the last so many seconds."""
 
-    def __init__(self, classes: bool, rows: int, seconds: float) -> None:
-        self.classes, self.seconds = classes, seconds
+    def __init__(self, family: Family, rows: int, seconds: float) -> None:
+        self.family, self.seconds = family, seconds
         self.most = limits.WINDOW_ROWS if seconds else rows
         self.sums, self.counts = np.zeros(NEWEST + 1), np.array([0, 0, 1, 0, 0], np.int64)
         self.sums[NEWEST] = -np.inf
-        self.ring, self.curve = np.zeros((1, _FIELDS)), np.zeros((_MOST_POINTS, len(CURVE)))
-
-    def _restore(self) -> None:
-        require(shaped(self.sums, (NEWEST + 1,)) and shaped(self.counts, (5,), np.int64))
-        require(shaped(self.ring, (max(len(self.ring), 1), _FIELDS)) and shaped(self.curve, (_MOST_POINTS, len(CURVE))))
-        require(self.counts.min() >= 0 and self.counts[HELD] <= len(self.ring) and self.counts[POINTS] < _MOST_POINTS)
+        self.ring, self.curve = np.zeros((1, FIELDS)), np.zeros((MOST_POINTS, len(CURVE)))
+        # A finished run keeps no targets, so these stand for the figures that need them, until new rows come.
+        self.final_figures: dict[str, float] = {}
 
     @property
     def rows(self) -> int:
         return int(self.counts[ROWS])
 
-    @property
-    def name(self) -> str:
-        return "log_loss" if self.classes else "mse"
+    def _places(self) -> np.ndarray:
+        return np.arange(self.rows - self.counts[HELD], self.rows) % len(self.ring)
 
-    def _places(self, size: int) -> np.ndarray:
-        return np.arange(self.rows - self.counts[HELD], self.rows) % size
+    def window(self) -> np.ndarray:
+        """Its rows, oldest first."""
+        return self.ring[self._places()]
+
+    def set_window(self, rows: np.ndarray, room: int = 1) -> None:
+        self.ring, self.counts[HELD] = np.zeros((max(len(rows), room), FIELDS)), len(rows)
+        self.ring[self._places()] = rows
 
     def add(
         self,
@@ -131,13 +126,11 @@ class Metrics(Saved):
         times: np.ndarray | None,
     ) -> None:
         if len(self.ring) < (needed := min(self.counts[HELD] + len(targets), self.most)):
-            ring = np.zeros((min(2 * needed, self.most), _FIELDS))
-            ring[self._places(len(ring))] = self.ring[self._places(len(self.ring))]
-            self.ring = ring
+            self.set_window(self.window(), min(2 * needed, self.most))
         arrays = self.sums, self.counts, self.ring, self.curve, targets, predictions
-        _score(*arrays, address(weights), address(times), float(self.seconds), self.classes)
+        _score(*arrays, address(weights), address(times), float(self.seconds), self.family.code)
 
-    def negate(self) -> None:
+    def swap_classes(self) -> None:
         self.ring[:, TARGET : PREDICTION + 1] = 1 - self.ring[:, TARGET : PREDICTION + 1]
         self.sums[[MEAN, LAST]] = 1 - self.sums[[MEAN, LAST]]
 
@@ -152,42 +145,50 @@ class Metrics(Saved):
         window = _window(self.ring, self.rows, self.counts[HELD])
         return float(self.sums[LOSS] / self.sums[WEIGHT]), window[LOSS] / window[WEIGHT]
 
-    def figures(self) -> dict[str, Any]:
-        held = self.ring[self._places(len(self.ring))]
-        y, weights = held[:, TARGET], held[:, WEIGHT]
-        window = np.array(_window(self.ring, self.rows, self.counts[HELD]))
+    def figures_of_rows(self) -> dict[str, float]:
+        """The window's figures that need targets and predictions, from the rows that have them."""
+        window = self.window()
+        known = window[~np.isnan(window[:, TARGET])]
+        if self.final_figures and not len(known):
+            return self.final_figures
         with np.errstate(all="ignore"):
-            squares = (weights * (y - (weights * y).sum() / weights.sum()) ** 2).sum()
-            whole, rolling = self._scores(self.sums, self.sums[SQUARES]), self._scores(window, squares)
-            if self.classes:
-                rolling["auc"] = _auc(y, held[:, PREDICTION], weights)
-        baselines = {name: {"progressive": whole.pop(name), "rolling": rolling.pop(name)} for name in ("mean", "last")}
-        baselines["last"]["metric"] = "accuracy" if self.classes else "mse"
-        return {
-            **{"metric": self.name, "progressive": whole.pop("loss"), "rolling": rolling.pop("loss")},
-            **whole,
-            **{f"rolling_{name}": value for name, value in rolling.items()},
-            **{"window_rows": len(held), "baselines": baselines},
-        }
+            return self.family.scores.of_rows(known[:, TARGET], known[:, PREDICTION], known[:, WEIGHT])
 
-    def _scores(self, sums: np.ndarray, squares: float) -> dict[str, Any]:
-        loss, mean, last, hit = (sums[LOSS:_SUMMED] / sums[WEIGHT]).tolist()
-        if self.classes:  # the last class is a sure guess, which log-loss cannot judge
-            return {"loss": loss, "mean": mean, "last": 1 - last, "accuracy": hit}
-        r2 = float(1 - sums[LOSS] / squares) if squares > 0 else math.nan
-        return {"loss": loss, "mean": mean, "last": last, "rmse": loss**0.5, "mae": hit, "r2": r2}
+    def figures(self) -> dict[str, Any]:
+        scores = self.family.scores
+        window_sums = np.array(_window(self.ring, self.rows, self.counts[HELD]))
+        with np.errstate(all="ignore"):
+            overall = (self.sums / self.sums[WEIGHT]).tolist()
+            rolling = (window_sums / window_sums[WEIGHT]).tolist()
+        of_overall = scores.of_means(overall[LOSS], overall[SECOND_SCORE])
+        of_overall |= scores.of_spread(overall[LOSS], overall[SQUARES])
+        of_window = scores.of_means(rolling[LOSS], rolling[SECOND_SCORE]) | self.figures_of_rows()
+        last_target = {
+            "progressive": scores.last_target(overall[LAST_LOSS]),
+            "rolling": scores.last_target(rolling[LAST_LOSS]),
+            "metric": scores.last_metric,
+        }
+        return {
+            "metric": scores.metric,
+            "progressive": overall[LOSS],
+            "rolling": rolling[LOSS],
+            **of_overall,
+            **{f"rolling_{name}": value for name, value in of_window.items()},
+            "window_rows": int(self.counts[HELD]),
+            "baselines": {
+                "mean": {"progressive": overall[MEAN_LOSS], "rolling": rolling[MEAN_LOSS]},
+                "last": last_target,
+            },
+        }
 
     def history(self) -> dict[str, np.ndarray]:
         points = self.curve[: self.counts[POINTS]].copy()
         if self.rows and points[-1, 0] < self.rows:
             window = np.array(_window(self.ring, self.rows, self.counts[HELD]))
-            last = [self.rows, *self.losses()[::-1], *window[MEAN_LOSS:HIT] / window[WEIGHT]]
-            points = np.vstack([points, last])
+            progressive, rolling = self.losses()
+            latest = [self.rows, rolling, progressive, *window[[MEAN_LOSS, LAST_LOSS]] / window[WEIGHT]]
+            points = np.vstack([points, latest])
         columns = dict(zip(CURVE, points.T, strict=True)) | {"row": points[:, 0].astype(np.int64)}
-        return {name: values for name, values in columns.items() if not (self.classes and name == CURVE[-1])}
-
-
-def _auc(y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-    _, groups = np.unique(scores, return_inverse=True)
-    positive, negative = np.bincount(groups, weights * y), np.bincount(groups, weights * (1 - y))
-    return float((positive * (negative.cumsum() - negative / 2)).sum() / np.float64(positive.sum() * negative.sum()))
+        if self.family.scores.last_metric != self.family.scores.metric:  # it would not belong on the same axis
+            del columns["rolling_last_baseline"]
+        return columns

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.core.terms import PenaltyPath
 from streamreg.monitor import plots, words
 
 _PLOTTED, _TRACED, _LISTED = 16, 6, 500
@@ -21,9 +22,9 @@ class View:
     history: dict[str, np.ndarray]
     units: dict[str, float]  # each numeric term's standard deviation
     critical: float  # standard errors in half a 95% interval
-    trail_rows: list[int]
-    trail: dict[str, list[float]]
-    path: dict[str, Any] | None
+    snapshot_rows: list[int]
+    snapshots: dict[str, list[float]]  # each followed term's weight at those rows
+    path: PenaltyPath | None
 
 
 @functools.cache
@@ -69,17 +70,17 @@ def _charts(view: View) -> list[plots.Lines]:
         )
         if summary["reference"]:
             series["reference, in-sample"] = np.full(len(rows), summary["reference"]["loss"], float)
-        title = f"Rolling {words.METRICS[summary['online']['metric']]}"
+        title = f"Rolling {words.scores_of(summary).label}"
         charts.append(plots.lines(title, "rows", rows, series, marks, "drift alert", log_y=True, skip=len(rows) // 50))
-    if len(view.trail_rows) > 1 and view.trail:
-        scaled = {name: np.multiply(values, view.units.get(name, 1.0)) for name, values in view.trail.items()}
+    if len(view.snapshot_rows) > 1 and view.snapshots:
+        scaled = {name: np.multiply(values, view.units.get(name, 1.0)) for name, values in view.snapshots.items()}
         largest = sorted(scaled, key=lambda name: (name not in view.units, -np.abs(scaled[name]).mean()))[:_TRACED]
         traced = {name: scaled[name] for name in largest}
         charts.append(
             plots.lines(
                 "Weights over time, per standard deviation",
                 "rows",
-                view.trail_rows,
+                view.snapshot_rows,
                 traced,
                 marks,
                 "drift alert",
@@ -89,11 +90,11 @@ def _charts(view: View) -> list[plots.Lines]:
         name, values = path["penalty"], path["values"]
         chosen = [(summary["reference"][name], f"{name} = {summary['reference'][name]:.4g}")]
         coefficients = dict(list(path["standardised_coef"].items())[:8])
-        for title, series in (
+        for title, curves in (
             ("Penalty path", coefficients),
             ("Cross-validated MSE", {"held-out folds": path["cv_mse"]}),
         ):
-            charts.append(plots.lines(title, name, values, series, chosen, "chosen", log_x=True))
+            charts.append(plots.lines(title, name, values, curves, chosen, "chosen", log_x=True))
     return charts
 
 

@@ -70,7 +70,7 @@ class Server:
                 yield GaugeMetricFamily(f"streamreg_{name}", meaning, status[key])
         baselines = GaugeMetricFamily("streamreg_baseline_loss", "Rolling loss of a naive guess", labels=["baseline"])
         for name, figures in status.get("baselines", {}).items():
-            if figures["rolling"] is not None and figures.get("metric") != "accuracy":
+            if figures["rolling"] is not None and figures.get("metric", status["metric"]) == status["metric"]:
                 baselines.add_metric([name], figures["rolling"])
         yield baselines
 

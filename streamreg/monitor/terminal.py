@@ -11,7 +11,10 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
+from streamreg import families
+from streamreg.core.errors import printable
 from streamreg.monitor import words
+from streamreg.monitor.alerts import Alert
 from streamreg.monitor.words import number
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -26,7 +29,7 @@ def console(stderr: bool) -> Console:
 
 
 def say(to: Console, line: str, style: str | None = None) -> None:
-    to.print(words.printable(line), style=style, soft_wrap=True)
+    to.print(printable(line), style=style, soft_wrap=True)
 
 
 def sparkline(values: Sequence[float], width: int) -> str:
@@ -61,7 +64,7 @@ class Progress:
         self.due = self.due or time.monotonic() + min(self.interval, 2.0)  # a short run shows none
         return time.monotonic() >= self.due
 
-    def alert(self, alert: dict[str, Any], live: bool) -> None:
+    def alert(self, alert: Alert, live: bool) -> None:
         """A file can bring many at once, so after the first few they are only counted."""
         self.alerts += 1
         if self.alerts <= 3 or live:
@@ -78,7 +81,7 @@ class Progress:
         facts += [f"{self.alerts:,} alert(s)"] if self.alerts else []
         losses = []
         if "rolling" in status:
-            losses = [f"rolling {words.METRICS[status['metric']]} {number(status['rolling'], 4)}"]
+            losses = [f"rolling {families.METRIC_LABELS[status['metric']]} {number(status['rolling'], 4)}"]
             losses.append(f"running mean {number(status['baselines']['mean']['rolling'], 4)}")
             losses += (
                 [f"reference {number(status['reference_loss'], 4)}"] if status["reference_loss"] is not None else []
@@ -109,7 +112,7 @@ def _table(header: list[str], rows: list[list[str]]) -> Table:
     for k, title in enumerate(header):
         table.add_column(title, justify="right" if k else "left", overflow="fold", no_wrap=bool(k))
     for row in rows:
-        table.add_row(*(Text(words.printable(cell)) for cell in row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
 
@@ -123,7 +126,7 @@ def _coefficients(summary: dict[str, Any], inference: Any) -> tuple[list[str], l
             "term",
             "coef",
             "std error",
-            "t" if reference["model"] == "linear" else "z",
+            "t" if families.BY_NAME[reference["model"]].is_quadratic else "z",
             "p",
             "2.5%",
             "97.5%",

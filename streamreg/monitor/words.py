@@ -2,31 +2,34 @@
 
 import json
 import math
-import re
 from typing import Any
 
-METRICS = {"mse": "MSE", "log_loss": "log-loss"}
+from streamreg import families
+from streamreg.core.tally import RowCounts
+from streamreg.families.scores import Scores
+from streamreg.monitor.alerts import Alert
 
 
 def number(value: float | None, digits: int = 6) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}g}"
 
 
-def printable(text: str) -> str:
-    """Users' text, with nothing in it that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+def scores_of(summary: dict[str, Any]) -> Scores:
+    if online := summary.get("online"):
+        return families.BY_LEARNER[online["model"]].scores
+    return families.BY_NAME[summary["reference"]["model"]].scores
 
 
-def rows_line(rows: dict[str, Any]) -> str:
+def rows_line(rows: RowCounts) -> str:
     line = f"{rows['read']:,} rows read, {rows['used']:,} used"
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["skipped"].items() if count)
     return f"{line}; skipped: {reasons}" if reasons else line
 
 
-def alert_line(alert: dict[str, Any]) -> str:
+def alert_line(alert: Alert) -> str:
     line = f"drift at row {alert['row']:,}: the loss rose"
-    for key in "weights", "means":
-        moves = [f"{m['term']} {number(m['before'], 3)} → {number(m['after'], 3)}" for m in alert[key]]
+    for key, changes in ("weights", alert["weights"]), ("means", alert["means"]):
+        moves = [f"{m['term']} {number(m['before'], 3)} → {number(m['after'], 3)}" for m in changes]
         line += f"; {key}: {', '.join(moves)}" if moves else ""
     return line
 
@@ -58,9 +61,8 @@ def reference_title(reference: dict[str, Any]) -> str:
 
 
 def statistics(reference: dict[str, Any]) -> dict[str, str]:
-    names = (
-        {"loss": "log-loss", "r2": "McFadden R²"} if reference["model"] == "logistic" else {"loss": "MSE", "r2": "R²"}
-    )
+    family_scores = families.BY_NAME[reference["model"]].scores
+    names = {"loss": family_scores.label, "r2": family_scores.r2_label}
     names |= {"sigma2": "σ²", "log_likelihood": "log-likelihood", "aic": "AIC", "bic": "BIC", "rank": "rank"}
     return {label: number(reference[key]) for key, label in names.items() if reference[key] is not None}
 
@@ -68,12 +70,16 @@ def statistics(reference: dict[str, Any]) -> dict[str, str]:
 def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     """The table of losses: its header and rows."""
     online, reference = summary["online"], summary["reference"]
-    classes, baselines = online["metric"] == "log_loss", online["baselines"]
-    extras = {"accuracy": "accuracy", "auc": "AUC"} if classes else {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+    family_scores, baselines = scores_of(summary), online["baselines"]
+    last_label = "last target"
+    if family_scores.last_metric != family_scores.metric:
+        last_label += f", {family_scores.last_metric}"
     window = f"rolling ({online['window_rows']:,} rows)"
-    rows = [[f"online {METRICS[online['metric']]}", online["progressive"], online["rolling"], online["loss"]]]
-    rows += [[f"  {label}", online.get(key, ""), online[f"rolling_{key}"], ""] for key, label in extras.items()]
-    for key, label in ("mean", "running mean"), ("last", "last target" + ", accuracy" * classes):
+    rows = [[f"online {family_scores.label}", online["progressive"], online["rolling"], online["loss"]]]
+    rows += [
+        [f"  {label}", online.get(key, ""), online[f"rolling_{key}"], ""] for key, label in family_scores.labels.items()
+    ]
+    for key, label in ("mean", "running mean"), ("last", last_label):
         rows.append([f"baseline: {label}", baselines[key]["progressive"], baselines[key]["rolling"], ""])
     if reference:
         rows.append([f"reference ({reference_title(reference)})", "", "", reference["loss"]])

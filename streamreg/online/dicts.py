@@ -10,14 +10,13 @@ import numpy as np
 
 from streamreg.core.block import Layout, address
 from streamreg.core.errors import StreamregError, shown
-from streamreg.core.state import Saved
 from streamreg.online import fields as f
 from streamreg.online.weights import Weights
 
 _LATE_COLUMNS = 256
 
 
-class Rows(Saved):
+class Rows:
     """The first row's numbers are dense columns, as are up to 256 later keys. Words, counts and any further
     keys are sparse terms, so that a bag of words costs only what a row has.
 

@@ -1,12 +1,7 @@
-"""Where each number lies in a learner's arrays. `weights.py` allocates them; the kernels index them.
-
-The model file stores these arrays as they are, so a change here is a change of format.
-"""
+"""Where each number lies in a learner's arrays. `weights.py` allocates them; the kernels index them."""
 
 from streamreg.core.jit import inline
 from streamreg.core.simd import WIDTH, Pointer, shift
-
-SQUARED, LOGISTIC, HUBER = range(3)
 
 # `head` starts with vectors that hold one value for each lane.
 (
@@ -29,9 +24,10 @@ SQUARED, LOGISTIC, HUBER = range(3)
 WATCH = 2  # the lane whose errors show drift: the blend adapts too fast to show it for long
 # Then come the settings,
 SETTINGS = 15 * WIDTH
-LOSS, LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY = range(SETTINGS, SETTINGS + 9)
+FAMILY, HAS_RESIDUALS, ROBUST_THRESHOLD, GAIN = range(SETTINGS, SETTINGS + 4)
+LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY = range(SETTINGS + 4, SETTINGS + 12)
 # and the running scalars.
-RUNNING = SETTINGS + 9
+RUNNING = SETTINGS + 12
 (
     ROWS,
     BATCHES,

@@ -45,8 +45,6 @@ _STEADY, _FADING, _POWER, _SHARE, _BOOST, _BIAS = np.array(
         [0.00, 0, 0.00, 0, 0, 100.0],  # the last target
     ]
 ).T.copy()
-# Twice the inverse of the logistic loss's greatest curvature, since most rows have far less.
-_LOGISTIC_GAIN = 8.0
 _WATCH_ROWS = 1500  # that the watch lane takes to follow a change
 _MEMORY = 1 - 1e-4  # of the blend: about 10,000 rows
 _CARRY_MEMORY = 1 - 1e-3
@@ -87,13 +85,13 @@ def reblend(head: Pointer, lanes: Lanes) -> None:
     regrets = larger(get(head, f.REGRET, lanes), 0.0) + get(head, f.PRIOR, lanes)
     weights = regrets / (get(head, f.VARIATION, lanes) + 4.0)
     put(head, f.BLEND, weights * (1.0 / total(weights)))
-    most, prior = (_LOGISTIC_GAIN, 0.25) if head[f.LOSS] == f.LOGISTIC else (1.0, 4.0)
-    head[f.CARRY] = min(max(head[f.RESIDUAL_XY], 0.0) / (head[f.RESIDUAL_XX] + prior), most)
+    prior = 4.0 if head[f.HAS_RESIDUALS] else 0.25  # a few rows' worth of the regressor's square
+    head[f.CARRY] = min(max(head[f.RESIDUAL_XY], 0.0) / (head[f.RESIDUAL_XX] + prior), head[f.GAIN])
 
 
 @helper
 def _set_rates(head: Pointer) -> None:
-    rows, gain = head[f.ROWS], _LOGISTIC_GAIN if head[f.LOSS] == f.LOGISTIC else 1.0
+    rows, gain = head[f.ROWS], head[f.GAIN]
     norm = head[f.NORM] + 1
     age = math.log1p(rows / (4 * norm))
     for k in range(WIDTH):

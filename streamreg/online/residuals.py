@@ -1,11 +1,12 @@
-"""The running scale of the residuals, which sets Huber's threshold and bounds wild errors."""
+"""The running scale of the residuals, which sets a robust loss's threshold and bounds wild errors."""
+
+import numpy as np
 
 from streamreg.core.jit import helper, inline
-from streamreg.core.linear import HUBER_K
 from streamreg.core.simd import Pointer, apart, larger, smaller
 from streamreg.online import fields as f
 
-_HUBER_MEAN_SQUARE = 0.7102  # of min(|e|, HUBER_K) for a standard normal e
+_CLIPPED_MEAN_SQUARE = 0.7102  # of min(|e|, 1.345) for a standard normal e
 
 
 @helper
@@ -35,18 +36,19 @@ def error_bound(head: Pointer, error: float) -> tuple[float, float]:
     size = abs(error)
     if head[f.SCALE] < 1e-290:
         _restart_scale(head, size)
-    scale, huber = head[f.SCALE], head[f.LOSS] == f.HUBER
+    scale, threshold = head[f.SCALE], head[f.ROBUST_THRESHOLD]
+    is_robust = threshold < np.inf
     inverse = 1 / scale
-    ratio = smaller(size * inverse, HUBER_K if huber else 10.0)
+    ratio = smaller(size * inverse, threshold if is_robust else 10.0)
     if size:
-        share = ratio * ratio * (1 / _HUBER_MEAN_SQUARE if huber else 1.0) - 1
+        share = ratio * ratio * (1 / _CLIPPED_MEAN_SQUARE if is_robust else 1.0) - 1
         head[f.SCALE] = scale * (1 + share * (0.5 / min(head[f.ROWS] + 2, 200.0)))
-    if huber:
+    if is_robust:
         # Outliers come singly. A run of them is a change, and the threshold must catch up with it.
-        head[f.CLIPPED_RUN] = (head[f.CLIPPED_RUN] + 1) * (ratio == HUBER_K)
+        head[f.CLIPPED_RUN] = (head[f.CLIPPED_RUN] + 1) * (ratio == threshold)
         if head[f.CLIPPED_RUN] > 8:
             head[f.SCALE] *= 1.5
-        return HUBER_K * scale, inverse
+        return threshold * scale, inverse
     # One wild target must not wreck the weights, but large errors that recur belong in a squared loss.
     bound = larger(30 * scale, head[f.ERROR_BOUND])
     if size > bound:

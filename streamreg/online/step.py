@@ -1,13 +1,12 @@
 """The one compiled step: predict a row, then learn it.
 
 It is written once and compiled twice: `lanes` is a float for a fixed rate, and a vector of eight for
-`lr="auto"`. Losses and penalties are branches in it, not other code paths.
+`lr="auto"`. Penalties are branches in it, and the loss is a family's code.
 """
 
 import numpy as np
 
 from streamreg.core.jit import helper, inline, kernel
-from streamreg.core.linear import HUBER_K
 from streamreg.core.simd import (
     WIDTH,
     Lanes,
@@ -24,11 +23,11 @@ from streamreg.core.simd import (
     like,
     magnitude,
     put,
-    sigmoid,
     smaller,
     splat,
     total,
 )
+from streamreg.families import switch
 from streamreg.online import fields as f
 from streamreg.online.algebra import Model, descend, latest_margins, margins_of, slot_rate, sparse_margin
 from streamreg.online.lanes import follow_residual, reblend, refresh, reward
@@ -42,7 +41,7 @@ def _run(call: Pointer, lanes: Lanes) -> float:
     auto, head, width, padded = count(lanes) > 1, floats_at(call[f.AT_HEAD]), call[f.WIDTH_OF], call[f.PADDED]
     dense, plane, vectors = floats_at(call[f.AT_DENSE]), padded * count(lanes), width if auto else padded // WIDTH
     model = Model(head, dense, plane, vectors, head[f.L1], head[f.L1] + head[f.L2] > 0, head[f.BATCH] > 1)
-    logistic, prediction = head[f.LOSS] == f.LOGISTIC, 0.0
+    family, prediction = int(head[f.FAMILY]), 0.0
     for i in range(call[f.ROW_COUNT]):
         y = floats_at(call[f.AT_TARGET])[i]
         w = floats_at(call[f.AT_WEIGHTS])[i] if call[f.AT_WEIGHTS] else 1.0
@@ -58,19 +57,18 @@ def _run(call: Pointer, lanes: Lanes) -> float:
         if auto and model.l1 and not learning:
             mixed = sparse_margin(model, row, blend)
         margin = fma(head[f.CARRY], head[f.RESIDUAL], mixed) if auto else mixed
-        prediction = sigmoid(margin) if logistic else margin
+        prediction = switch.mean(family, margin)
         floats_at(call[f.AT_OUT])[i] = prediction
         if not learning:
             continue
         if call[f.AT_WATCHED]:
-            watched = sigmoid(lane(margins, f.WATCH)) if logistic and auto else lane(margins, f.WATCH)
-            floats_at(call[f.AT_WATCHED])[i] = watched if auto else prediction
+            floats_at(call[f.AT_WATCHED])[i] = switch.mean(family, lane(margins, f.WATCH)) if auto else prediction
 
         if auto:
             errors = _lane_errors(model, row, y, w, margins, blend, mixed, prediction)
         else:
-            error = y - prediction
-            if head[f.LOSS] == f.HUBER:
+            error = switch.gradient(family, y, prediction)
+            if head[f.ROBUST_THRESHOLD] < np.inf:
                 error = clamp(error, error_bound(head, error)[0])
             errors = like(error * (w / head[f.BATCH]), lanes)
             if _diverges(head, row, y, margin, total(errors)):
@@ -101,7 +99,7 @@ def _diverges(head: Pointer, row: Row, y: float, margin: float, error: float) ->
     """Whether a fixed rate's next step could take this row's margin absurdly far beyond any target."""
     if abs(y) > head[f.LARGEST_TARGET]:
         head[f.LARGEST_TARGET] = abs(y)
-    limit = 1e300 if head[f.LOSS] == f.LOGISTIC else 1e6 * head[f.LARGEST_TARGET]
+    limit = 1e6 * head[f.LARGEST_TARGET] if head[f.HAS_RESIDUALS] else 1e300
     return not abs(margin) + abs(error) * head[f.LR] * (row.norm + row.terms + 1) <= limit
 
 
@@ -123,13 +121,16 @@ def _lane_errors(
     else:
         w = 1.0
 
-    if head[f.LOSS] == f.LOGISTIC:
-        p = sigmoid(own)
-        errors, error, residual = y - p, y - prediction, y - sigmoid(mixed)
-        reach *= larger(p * (1.0 - p), magnitude(errors) * 0.1)  # far on the wrong side, flat is about to bend
-        inverse, curvature = 1.0, prediction * (1 - prediction)
+    if not head[f.HAS_RESIDUALS]:
+        family = int(head[f.FAMILY])
+        means = switch.mean(family, own)
+        errors, error = switch.gradient(family, y, means), switch.gradient(family, y, prediction)
+        residual = switch.gradient(family, y, switch.mean(family, mixed))
+        # Far on the wrong side, a flat loss is about to bend.
+        reach *= larger(switch.curvature(family, means), magnitude(errors) * 0.1)
+        inverse, curvature = 1.0, switch.curvature(family, prediction)
     else:
-        y, bound, curvature = clamp(y, 1e280), HUBER_K if head[f.LOSS] == f.HUBER else 4.0, 1.0
+        y, bound, curvature = clamp(y, 1e280), min(head[f.ROBUST_THRESHOLD], 4.0), 1.0
         if now < 3 and head[f.INTERCEPT]:
             put(head, f.BIAS, like(first_guess(head, y), own))
             return like(0.0, own)

@@ -2,22 +2,24 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from streamreg.core.block import Block, address, aligned
+from streamreg.core.checks import require, shaped
 from streamreg.core.errors import StreamregError, check_penalty
 from streamreg.core.linear import Linear
 from streamreg.core.simd import WIDTH
-from streamreg.core.state import Saved, require, shaped
+from streamreg.families.base import Family
 from streamreg.online import fields as f
 from streamreg.online.readout import read_auto, read_fixed
 from streamreg.online.step import run_auto, run_fixed
 
 
-def check(lr: Any, l1: Any, l2: Any, batch_size: Any) -> None:
+def check_options(lr: Any, l1: Any, l2: Any, batch_size: Any) -> None:
     if lr != "auto" and not (isinstance(lr, Real) and 0 < float(lr) < math.inf):
         raise StreamregError(f"lr must be 'auto' or a positive number, not {lr!r}")
     check_penalty(l1, l2)
@@ -27,10 +29,10 @@ def check(lr: Any, l1: Any, l2: Any, batch_size: Any) -> None:
         raise StreamregError(f"lr × l2 is {lr * l2:g}, so the decay would diverge; lower lr, or use --lr auto")
 
 
-class Weights(Saved):
+class Weights:
     def __init__(
         self,
-        loss: int,
+        family: Family,
         lr: float | str,
         l1: float,
         l2: float,
@@ -38,15 +40,17 @@ class Weights(Saved):
         intercept: bool,
         standardize: bool,
     ) -> None:
-        check(lr, l1, l2, batch_size)
-        self.width, self.started = 0, list[bool]()
+        check_options(lr, l1, l2, batch_size)
+        self.family, self.width = family, 0
+        self.started: list[bool] = []  # for each categorical column, whether a level of it has been learned
         head = self.head = np.zeros(f.HEAD)
         rate = 0.0 if lr == "auto" else float(lr)
         scaled = standardize or not rate
-        head[f.SETTINGS : f.RUNNING] = (
-            *(loss, rate, l1, l2, math.log1p(-rate * l2), batch_size),
-            *(bool(intercept), scaled, scaled and not standardize),
-        )
+        head[f.FAMILY], head[f.HAS_RESIDUALS] = family.code, family.has_residuals
+        head[f.ROBUST_THRESHOLD], head[f.GAIN] = family.threshold, family.step_gain
+        head[f.LR], head[f.BATCH], head[f.INTERCEPT] = rate, batch_size, bool(intercept)
+        head[f.L1], head[f.L2], head[f.LOG_KEEP] = l1, l2, math.log1p(-rate * l2)
+        head[f.SCALED], head[f.RAW_PENALTY] = scaled, scaled and not standardize
         head[f.RATE] = head[f.SLOT_RATE] = rate
         head[f.BIAS_RATE] = rate * bool(intercept)
         head[f.DAMPING : f.DAMPING + WIDTH] = head[f.AVERAGED] = head[f.MEAN_WEIGHT] = 1
@@ -56,31 +60,32 @@ class Weights(Saved):
         head[f.PRIOR : f.PRIOR + WIDTH] = 0.01 * prior
         head[f.BLEND : f.BLEND + WIDTH] = 1 if rate else prior / prior.sum()
         self.columns = np.zeros((f.COLUMN_FIELDS, 0))
-        self.dense = np.zeros((f.PLANES, 0, self._lanes))
-        self.gaps, self.levels = np.zeros((2, 0, self._record))
-        self._restore()
+        self.dense = np.zeros((f.PLANES, 0, self.lanes))
+        self.gaps, self.levels = np.zeros((2, 0, self.record_size))
+        self.bind()
 
     @property
-    def _lanes(self) -> int:
+    def lanes(self) -> int:
         return 1 if self.head[f.LR] else WIDTH
 
     @property
-    def _record(self) -> int:
+    def record_size(self) -> int:
         head = self.head
         parts = 5 if head[f.BATCH] > 1 else 3 if head[f.L1] else 2 if head[f.L2] else 1
-        return f.TERM_COUNTERS + parts * self._lanes
+        return f.TERM_COUNTERS + parts * self.lanes
 
     @property
     def rows(self) -> int:
         return int(self.head[f.ROWS])
 
-    def _restore(self) -> None:
+    def bind(self) -> None:
+        """Check the arrays, take copies of them, and point the kernels at those."""
         padded = -(-self.width // WIDTH) * WIDTH
         require(self.width >= 0 and shaped(self.head, (f.HEAD,)) and self.head[f.BATCH] >= 1)
         require(shaped(self.columns, (f.COLUMN_FIELDS, padded)))
-        require(shaped(self.dense, (f.PLANES, padded, self._lanes)))
-        require(shaped(self.gaps, (self.width, self._record)))
-        require(shaped(self.levels, (len(self.levels), self._record)))
+        require(shaped(self.dense, (f.PLANES, padded, self.lanes)))
+        require(shaped(self.gaps, (self.width, self.record_size)))
+        require(shaped(self.levels, (len(self.levels), self.record_size)))
         for name in "head", "columns", "dense":
             moved = aligned(*getattr(self, name).shape)
             moved[...] = getattr(self, name)
@@ -89,18 +94,24 @@ class Weights(Saved):
         self._store = self.levels
         self.call = np.zeros(f.CALL, np.int64)
         self.call[: f.AT_SCRATCH] = [address(a) for a in (self.head, self.columns, self.dense, self.gaps, self.levels)]
-        self.call[f.WIDTH_OF : f.ROW_COUNT] = self.width, padded, self._record, len(self.levels)
+        self.call[f.WIDTH_OF : f.ROW_COUNT] = self.width, padded, self.record_size, len(self.levels)
         self._scratch = np.empty(0)
         self.run = run_fixed if self.head[f.LR] else run_auto
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("width", "started", "head", "columns", "dense", "gaps", "levels")
-        }
+        """Without the addresses, which a copy must find anew."""
+        names = "family", "width", "head", "columns", "dense", "gaps", "levels"
+        return {name: getattr(self, name) for name in names} | {"started": list(self.started)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.bind()
 
     def snapshot(self) -> dict[str, Any] | None:
         """A copy of the state for `restored`, unless there are too many levels to copy cheaply."""
-        return None if self.levels.nbytes > 1 << 20 else {k: copy.copy(v) for k, v in self.__getstate__().items()}
+        if self.levels.nbytes > 1 << 20:
+            return None
+        return {name: copy.copy(value) for name, value in self.__getstate__().items()}
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Weights":
@@ -108,13 +119,23 @@ class Weights(Saved):
         weights.__setstate__(state)
         return weights
 
-    def reserve(self, width: int, levels: int, slot_columns: int, zeroed: Any = ()) -> None:
+    def forget_rows(self) -> None:
+        """Clear the few values of single rows that the start needed."""
+        head = self.head
+        if self.rows >= 3:
+            head[f.FIRST_TARGET] = head[f.SECOND_TARGET] = 0.0
+        if 0 < head[f.LARGEST_TARGET] < 1e300:  # only its order of size matters
+            head[f.LARGEST_TARGET] = 2.0 ** math.ceil(math.log2(head[f.LARGEST_TARGET]))
+        is_settled = self.columns[f.TRIAL] == 0
+        self.columns[f.LOW, is_settled] = self.columns[f.HIGH, is_settled] = 0.0
+
+    def reserve(self, width: int, levels: int, slot_columns: int, zeroed: Sequence[int] = ()) -> None:
         """Make room for columns and levels that have just appeared."""
         if width > self.width:
             self._widen(width, zeroed)
         if levels > len(self.levels):
             if levels > len(self._store):
-                self._store = np.zeros((levels + levels // 2, self._record))
+                self._store = np.zeros((levels + levels // 2, self.record_size))
                 self._store[: len(self.levels)] = self.levels
             self.levels = self._store[:levels]
             self.call[f.AT_LEVELS], self.call[f.LEVEL_COUNT] = address(self.levels), levels
@@ -122,7 +143,7 @@ class Weights(Saved):
             self._scratch = aligned(needed)
             self.call[f.AT_SCRATCH] = address(self._scratch)
 
-    def _widen(self, width: int, zeroed: Any) -> None:
+    def _widen(self, width: int, zeroed: Sequence[int]) -> None:
         new, head = slice(self.width, width), self.head
         more = -(-width // WIDTH) * WIDTH - self.columns.shape[1]
         columns = self.columns = np.pad(self.columns, [(0, 0), (0, more)])
@@ -140,7 +161,7 @@ class Weights(Saved):
             if j >= self.width and self.rows:
                 columns[[f.COUNT, f.ABSENT, f.GATE], j] = head[f.REFRESHED], 0, 0
         self.width, head[f.GATED] = width, 1
-        self._restore()
+        self.bind()
 
     def learn(self, block: Block, watched: np.ndarray | None = None) -> np.ndarray:
         """Predict each row and then learn it, if it has a target. Returns the predictions.
@@ -198,14 +219,14 @@ class Weights(Saved):
         head[f.IN_BATCH] = 0
         head[f.BATCHES] += 1
 
-    def negate(self) -> None:
-        """Swap the two classes, as if the other had been the positive one from the start."""
+    def swap_classes(self) -> None:
+        """Make it as if the other class had been the positive one from the start."""
         self.head[f.BIAS : f.BIAS_SHOWN + WIDTH] *= -1
         self.head[f.RESIDUAL] *= -1
         self.dense[[f.VALUE, f.VALUE_SHOWN]] *= -1
         for table in self.gaps, self.levels:
             for which in f.TERM_VALUE, f.TERM_VALUE_SHOWN:
-                table[:, f.TERM_COUNTERS + which * self._lanes :][:, : self._lanes] *= -1
+                table[:, f.TERM_COUNTERS + which * self.lanes :][:, : self.lanes] *= -1
 
     def linear(self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None) -> Linear:
         """The weights in the user's units. `ended` counts an open mini-batch in, and leaves it open."""

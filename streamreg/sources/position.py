@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamreg.core.errors import StreamregError
-from streamreg.core.state import Saved
 
 
 class Rewritten(StreamregError):
@@ -18,7 +17,7 @@ class Rewritten(StreamregError):
 
 
 @dataclass
-class Position(Saved):
+class Position:
     """For each file, table or topic, a mark that only its kind of source understands."""
 
     marks: dict[str, Any] = field(default_factory=dict)

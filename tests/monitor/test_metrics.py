@@ -7,11 +7,12 @@ from sklearn import metrics
 from support import frame_of, regression, table
 
 import streamreg as sr
+from streamreg import families
 from streamreg.monitor.metrics import Metrics
 
 
 def scored(y, p, weights=None, classes=False, rows=1000):
-    made = Metrics(classes, rows, 0.0)
+    made = Metrics(families.default(classes), rows, 0.0)
     made.add(np.array(y, float), np.array(p, float), weights and np.array(weights, float), None)
     return made.figures()
 

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 from support import assert_same, table
 
 import streamreg as sr
-from streamreg import reducing
+from streamreg.engine.parallel import summing
 
 FRAME = table(40_000)
 
@@ -42,7 +42,7 @@ def test_an_active_client_with_a_persisted_frame(cluster):
 
 
 def test_killing_a_worker_does_not_change_the_answer(cluster, folder, monkeypatch):
-    expected, join = sr.solve(FRAME, "y"), reducing.Sums.join
+    expected, join = sr.solve(FRAME, "y"), summing.Sums.join
     with Client(cluster) as client:
         victims = list(client.run(os.getpid).values())[:1]
 
@@ -51,6 +51,6 @@ def test_killing_a_worker_does_not_change_the_answer(cluster, folder, monkeypatc
                 os.kill(victims.pop(), signal.SIGKILL)
             join(self, other)
 
-        monkeypatch.setattr(reducing.Sums, "join", join_and_kill)
+        monkeypatch.setattr(summing.Sums, "join", join_and_kill)
         assert_same(sr.solve(folder, "y", chunk_rows=100), expected, 1e-13)
     assert not victims

@@ -1,0 +1,1 @@
+"""The public functions: keywords become settings, and the engine does the work."""

@@ -1,0 +1,75 @@
+"""The keywords that the public functions share: what each means, and which part of the engine takes it."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from streamreg.engine.reader import Reader
+from streamreg.engine.settings import Job, Settings
+from streamreg.sources.base import Reading
+from streamreg.sources.opening import open_source
+
+F = TypeVar("F", bound=Callable[..., Any])
+# A path, folder, glob or URL, or a list of them; a table; or an iterable of tables or of dicts.
+SourceLike = Any
+
+_MEANINGS = {
+    "source": "A path, folder, glob or URL, or a list of them; a pandas, Polars, Arrow or Dask table; a dict of "
+    "columns; or an iterable of tables or of dicts.",
+    "target": "The column to predict. The left side of `formula` may name it instead.",
+    "features": "The columns to predict from. By default, all that can serve.",
+    "categorical": "Columns to treat as levels, though they hold numbers.",
+    "drop": "Columns to leave out.",
+    "formula": 'The terms, in place of `features`, such as "y ~ log(x) + a:b + C(hour)".',
+    "weight": "The column of sample weights.",
+    "missing": '"indicate" gives missing values a term of their own, and "drop" skips their rows.',
+    "intercept": "Whether to fit one.",
+    "standardize": "Whether penalties, and the steps of a fixed rate, act on columns at unit variance.",
+    "positive": "The positive class. By default, the later in sort order.",
+    "out": "Where to write the model file.",
+    "overwrite": "Whether to replace output files that exist.",
+    "progress": "Whether to draw the command's progress on standard error.",
+    "chunk_rows": "Rows read at a time. It does not change the answer.",
+    "scheduler": "A `distributed` client, or its scheduler's address. By default, Dask's scheduler in force.",
+    "on_error": '"stop" or "skip", at a bad row. By default it stops, but skips bad records of a feed or a list.',
+    "na": "Further spellings of a missing value.",
+    "format": '"csv", "parquet" or "jsonl". By default it is found.',
+    "delimiter": "Of CSV. By default it is found.",
+    "decimal": '"." or ",". By default it is found for each column.',
+    "encoding": "Of text. By default it is found among UTF-8, UTF-16 and Windows-1252.",
+    "kafka_config": "A properties file of Kafka client settings.",
+}
+
+
+def documented(**own: str) -> Callable[[F], F]:
+    """Give a function's docstring a section on its parameters, from their shared meanings and its `own`."""
+
+    def document(function: F) -> F:
+        meanings = _MEANINGS | own
+        names = [name for name in inspect.signature(function).parameters if name != "self"]
+        entries = [f"{name}\n{textwrap.indent(textwrap.fill(meanings[name], 100), '    ')}" for name in names]
+        text, heading, examples = inspect.cleandoc(function.__doc__ or "").partition("\n\nExamples\n")
+        function.__doc__ = "\n".join([text, "", "Parameters", "----------", *entries]) + heading + examples
+        return function
+
+    return document
+
+
+def _picked(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: keywords[field.name] for field in fields(kind) if field.name in keywords}
+
+
+def settings_from(command: str, keywords: Mapping[str, Any]) -> Settings:
+    return Settings(command, **_picked(Settings, keywords))
+
+
+def job_from(keywords: Mapping[str, Any]) -> Job:
+    return Job(**_picked(Job, keywords))
+
+
+def reader_from(keywords: Mapping[str, Any], marked: bool = False) -> Reader:
+    """`marked` asks for positions in tables too, which only a run that can be resumed needs."""
+    reading = Reading(**_picked(Reading, keywords))
+    return Reader(open_source(keywords["source"], reading, marked), reading)

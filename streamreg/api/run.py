@@ -1,0 +1,177 @@
+"""The result of a run, and `load`."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.api.keywords import SourceLike, documented, reader_from
+from streamreg.core import atomic
+from streamreg.core.arrays import to_block
+from streamreg.core.atomic import PathLike
+from streamreg.core.tally import RowCounts
+from streamreg.engine import checkpoint, outputs, summary
+from streamreg.engine.parallel import predicting
+from streamreg.engine.settings import as_list
+from streamreg.engine.state import State
+from streamreg.exact.moments import Moments
+from streamreg.exact.solution import Solution
+from streamreg.model.model import Model
+from streamreg.monitor import page, words
+from streamreg.monitor.alerts import Alert
+from streamreg.online.estimators import Learner, estimator_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run:
+    """What `fit`, `solve`, `merge` and `load` give. It is read-only: what it hands out is the caller's own."""
+
+    __slots__ = ("_learner", "_state")
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._learner: Learner | None = None
+
+    @property
+    def online(self) -> Learner | None:
+        """A copy of the learner, or None after `solve`."""
+        state, settings = self._state, self._state.settings
+        if self._learner is None and state.online is not None:
+            kind, intercept = estimator_for(state.learner_name, state.family), state.encoder.schema.intercept
+            learner = kind(settings.lr, settings.l1, settings.l2, settings.batch_size, settings.standardize, intercept)
+            self._learner = learner.adopt(state.online.weights, state.encoder.design(), state.ended)
+        return self._learner
+
+    @property
+    def reference(self) -> Solution | None:
+        """The best fixed weights for all rows, or None if the run has none."""
+        return self._state.solved()
+
+    @property
+    def moments(self) -> Moments:
+        """A copy of the sums behind the reference, for other fits without another pass."""
+        return self._state.moments().copy_as(Moments)
+
+    @property
+    def rows(self) -> RowCounts:
+        """How many were read, used, and skipped for each reason."""
+        return self._state.tally.summary()
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """The latest 1,000."""
+        return copy.deepcopy(self._state.online.alerts.latest) if self._state.online else []
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """The rolling and progressive loss and the baselines, at up to 256 rows."""
+        import pandas as pd
+
+        return pd.DataFrame(self._state.online.metrics.history() if self._state.online else {})
+
+    @property
+    def epoch_losses(self) -> list[float]:
+        """Of the epochs after the first, and so on rows already seen."""
+        return list(self._state.online.epochs.losses) if self._state.online else []
+
+    @property
+    def read_as(self) -> list[str]:
+        """Whatever about the source was not plain CSV."""
+        return list(self._state.read_as)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """What happened to the reference, by topic."""
+        return dict(self._state.notes)
+
+    @documented(weights='"online" or "reference". By default, those that `predict` uses.')
+    def model(self, weights: str | None = None) -> Model:
+        """All that a prediction needs: how columns become terms, the family and the weights."""
+        return self._state.model(weights)
+
+    @documented(
+        weights='"online" or "reference". By default, the reference, unless the run was stopped or on a feed.',
+        interval="A level such as 0.95, for the columns `lower` and `upper`.",
+        keep="Columns to copy to the result.",
+        out='A .csv or .parquet file, or "-", to stream the result to.',
+    )
+    def predict(
+        self,
+        source: SourceLike,
+        *,
+        weights: str | None = None,
+        interval: float | None = None,
+        keep: Sequence[str] = (),
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        chunk_rows: int | None = None,
+        scheduler: Any = None,
+        on_error: str | None = None,
+        na: Sequence[str] = (),
+        format: str | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        kafka_config: PathLike | None = None,
+    ) -> Any:
+        """One prediction for each row: a value, or the probability of the positive class.
+
+        Returns an array; a DataFrame with `keep` or `interval`; or with `out`, the counts of rows.
+        """
+        if isinstance(source, np.ndarray):
+            names = self._state.encoder.schema.features
+            source = dict(zip(names, to_block(source, width=len(names)).dense, strict=True))
+        reader = reader_from(locals())
+        outputs.check({"--out": out}, reader.source, overwrite)
+        intervals = None
+        if interval is not None:
+            intervals = predicting.Intervals.of(self._state, weights, interval)
+            weights = weights or "reference"
+        model = self.model(weights)
+        if na:
+            model = replace(model, encoder=model.encoder.with_na(as_list(na)))
+        predictor = predicting.Predictor(model, intervals, tuple(dict.fromkeys(as_list(keep))))
+        with closing(predictor.predict(reader)) as results:
+            if out is not None:
+                return predicting.write(results, outputs.table(out, reader.source.is_feed))
+            parts = [columns for columns, _ in results]
+        if not predictor.keep and interval is None:
+            return np.concatenate([columns["prediction"].to_numpy(zero_copy_only=False) for columns in parts])
+        return pa.concat_tables(map(pa.table, parts), promote_options="permissive").to_pandas()
+
+    @documented(path="Where to write it, in place of any file that is there.")
+    def save(self, path: PathLike) -> None:
+        """Write the model file, atomically."""
+        with atomic.lock(path):
+            checkpoint.save(self._state, path)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return summary.summarise(self._state, self.reference)
+
+    def html(self) -> str:
+        """The report as one self-contained page."""
+        return page.render(summary.view(self._state, self.reference))
+
+    def _repr_html_(self) -> str:
+        return page.render(summary.view(self._state, self.reference), whole=False)
+
+    def __repr__(self) -> str:
+        return f"<Run of {summary.spell(self._state.encoder.schema.response)!r}: {words.rows_line(self.rows)}>"
+
+
+def state_of(run: Run) -> State:
+    """For the engine to read."""
+    return run._state
+
+
+@documented(path="A file written by `out` or `Run.save`, by this or any earlier release.")
+def load(path: PathLike) -> Run:
+    """Open a model file. It runs no code."""
+    return Run(checkpoint.load(path))

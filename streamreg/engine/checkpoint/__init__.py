@@ -1,0 +1,80 @@
+"""A run's state to and from the model file. Each key is written out by name, so classes may change freely."""
+
+from streamreg.core.atomic import PathLike
+from streamreg.core.checks import require
+from streamreg.core.tally import Tally
+from streamreg.engine.checkpoint import exact, online, position
+from streamreg.engine.settings import Settings
+from streamreg.engine.state import State
+from streamreg.model import file, section
+from streamreg.model.document import Document
+
+# These are the keywords of `fit` and `solve`.
+_SETTINGS = (
+    *("command", "target", "model", "features", "categorical", "drop", "formula", "weight", "missing", "intercept"),
+    *("standardize", "positive", "na", "l1", "l2", "lr", "batch_size", "window", "time", "id", "hold", "half_life"),
+    *("reference", "best_subset", "robust_errors"),
+)
+
+
+def save(state: State, path: PathLike) -> None:
+    """The caller holds the file's lock."""
+    if state.ended:
+        state = state.without_rows()
+    file.write(path, section.write_model(state.model()), _write_state(state))
+
+
+def load(path: PathLike) -> State:
+    with file.reading(path) as document:
+        return _read_state(document["model"], document["checkpoint"])
+
+
+def _write_state(state: State) -> Document:
+    tally = state.tally
+    return {
+        "settings": {name: getattr(state.settings, name) for name in _SETTINGS},
+        "rows": {
+            "read": tally.read,
+            "skipped": [{"reason": reason, "rows": rows} for reason, rows in tally.skipped.items()],
+            "examples": [{"reason": reason, "texts": texts} for reason, texts in tally.examples.items()],
+        },
+        "position": position.write(state.position),
+        "outputs": [{"name": name, "mark": mark} for name, mark in state.outputs.items()],
+        "read_as": state.read_as,
+        "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
+        "live": state.live,
+        "ended": state.ended,
+        "online": state.online and online.write(state.online, keep_targets=not state.ended),
+        "reference": state.reference and exact.write_reference(state.reference),
+        "folds": [exact.write_moments(fold) for fold in state.folds],
+        "solution": state.solution and exact.write_solution(state.solution),
+    }
+
+
+def _read_state(model: Document, checkpoint: Document) -> State:
+    family, rows = section.read_family(model), checkpoint["rows"]
+    settings = Settings(**{name: checkpoint["settings"][name] for name in _SETTINGS})
+    state = State(
+        settings,
+        section.read_encoder(model),
+        tally=Tally(
+            read=rows["read"],
+            skipped={entry["reason"]: entry["rows"] for entry in rows["skipped"]},
+            examples={entry["reason"]: entry["texts"] for entry in rows["examples"]},
+        ),
+        position=position.read(checkpoint["position"]),
+        outputs={entry["name"]: entry["mark"] for entry in checkpoint["outputs"]},
+        read_as=checkpoint["read_as"],
+        notes={entry["topic"]: entry["text"] for entry in checkpoint["notes"]},
+        live=checkpoint["live"],
+        ended=checkpoint["ended"],
+        folds=[exact.read_moments(fold) for fold in checkpoint["folds"]],
+    )
+    require(state.family is family)
+    if checkpoint["online"] is not None:
+        state.online = online.read(checkpoint["online"], state)
+    if checkpoint["reference"] is not None:
+        state.reference = exact.read_reference(checkpoint["reference"], family, settings.half_life)
+    if checkpoint["solution"] is not None:
+        state.solution = exact.read_solution(checkpoint["solution"], family)
+    return state

@@ -1,0 +1,172 @@
+"""The moments, the reference and its solution in a checkpoint."""
+
+import numpy as np
+
+from streamreg.core import limits
+from streamreg.core.block import Block, Layout, joined
+from streamreg.core.checks import require
+from streamreg.core.terms import PenaltyPath
+from streamreg.exact.accumulate import DENSE
+from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.reference import Reference
+from streamreg.exact.solution import Solution
+from streamreg.families.base import Family
+from streamreg.model.document import Document, array, number, numbers
+from streamreg.model.section import read_weights, write_weights
+
+
+def write_moments(moments: Accumulator) -> Document:
+    places, sums = moments.nonzero_sums()
+    return {
+        "intercept": moments.intercept,
+        "standardize": moments.standardize,
+        "full": moments.full,
+        "rows": moments.rows,
+        "log_weights": number(moments.log_weights),
+        "size": moments.size,
+        "categorical_count": moments.slot_columns,
+        "exponents": moments.exponents,
+        "missing_terms": moments.missing_term,
+        "slot_terms": moments.slot_term,
+        "places": places,
+        "sums": sums,
+    }
+
+
+def read_moments(document: Document) -> Accumulator:
+    moments = Accumulator(document["intercept"], document["standardize"], full=document["full"])
+    moments.rows, moments.log_weights = float(document["rows"]), float(document["log_weights"])
+    moments.size, moments.slot_columns = int(document["size"]), int(document["categorical_count"])
+    moments.missing_term = array(document["missing_terms"], np.int64)
+    moments.slot_term = array(document["slot_terms"], np.int64)
+    moments.exponents = array(document["exponents"], np.int64, (DENSE + moments.width,))
+    require(DENSE + moments.width <= moments.size <= DENSE + limits.TERMS)
+    require(max(moments.missing_term.max(initial=-1), moments.slot_term.max(initial=-1)) < moments.size)
+    moments.set_sums(document["places"], document["sums"])
+    return moments
+
+
+def write_reference(reference: Reference) -> Document:
+    return {
+        "l1": reference.l1,
+        "l2": reference.l2,
+        "moments": write_moments(reference.moments),
+        "curvature": write_moments(reference.curvature),
+        "weights": reference.weights and write_weights(reference.weights),
+        "rows": write_block(joined(reference.buffer)) if reference.buffer else None,
+        "loss_offset": number(reference.loss_offset),
+        "scale_sums": numbers(reference.scale_sums),
+        "margin_shift": number(reference.margin_shift),
+        "cut_blocks": reference.cut_blocks,
+    }
+
+
+def read_reference(document: Document, family: Family, half_life: float | None) -> Reference:
+    return Reference(
+        family=family,
+        l1=document["l1"],
+        l2=document["l2"],
+        half_life=half_life,
+        moments=read_moments(document["moments"]),
+        curvature=read_moments(document["curvature"]),
+        weights=document["weights"] and read_weights(document["weights"]),
+        buffer=[] if document["rows"] is None else [read_block(document["rows"])],
+        loss_offset=float(document["loss_offset"]),
+        scale_sums=array(document["scale_sums"], shape=(3,)),
+        margin_shift=float(document["margin_shift"]),
+        cut_blocks=document["cut_blocks"],
+    )
+
+
+def write_block(block: Block) -> Document:
+    return {
+        "numeric": np.array(block.dense).reshape(block.width, len(block)),
+        "slots": block.slots,
+        "targets": block.target,
+        "weights": block.weights,
+        "slot_count": block.layout.slot_count,
+        "missing_slots": block.layout.blanks,
+        "zeroed": block.layout.zeroed,
+    }
+
+
+def read_block(document: Document) -> Block:
+    layout = Layout(document["slot_count"], document["missing_slots"], document["zeroed"])
+    targets = array(document["targets"])
+    slots = array(document["slots"], np.int32, (len(layout.blanks), len(targets)))
+    require(((slots >= 0) & (slots < layout.slot_count)).all())
+    weights = None if document["weights"] is None else array(document["weights"], shape=targets.shape)
+    dense = [array(column, shape=targets.shape) for column in document["numeric"]]
+    return Block(dense, slots, targets, weights, layout)
+
+
+def write_solution(solution: Solution) -> Document:
+    return {
+        "weights": write_weights(solution.linear),
+        "terms": list(solution.coef),
+        "coef": numbers(solution.coef.values()),
+        "stderr": numbers(solution.stderr[name] for name in solution.coef),
+        "has_intercept": solution.has_intercept,
+        "intercept_stderr": number(solution.intercept_stderr),
+        "errors": solution.errors,
+        "rows": solution.rows,
+        "rank": solution.rank,
+        "loss": number(solution.loss),
+        "r2": number(solution.r2),
+        "sigma2": number(solution.sigma2),
+        "log_likelihood": number(solution.log_likelihood),
+        "scale": number(solution.scale),
+        "l1": solution.l1,
+        "l2": solution.l2,
+        "collinear": solution.collinear,
+        "approximate": solution.approximate,
+        "unreliable": solution.unreliable,
+        "separation": solution.separation,
+        "path": solution.path and _write_path(solution.path),
+    }
+
+
+def read_solution(document: Document, family: Family) -> Solution:
+    weights = read_weights(document["weights"])
+    return Solution(
+        linear=weights,
+        intercept=weights.intercept,
+        coef=dict(zip(document["terms"], map(float, document["coef"]), strict=True)),
+        stderr=dict(zip(document["terms"], map(float, document["stderr"]), strict=True)),
+        has_intercept=document["has_intercept"],
+        intercept_stderr=float(document["intercept_stderr"]),
+        errors=document["errors"],
+        family=family,
+        rows=document["rows"],
+        rank=document["rank"],
+        loss=float(document["loss"]),
+        r2=float(document["r2"]),
+        sigma2=float(document["sigma2"]),
+        log_likelihood=float(document["log_likelihood"]),
+        scale=float(document["scale"]),
+        l1=document["l1"],
+        l2=document["l2"],
+        collinear=document["collinear"],
+        approximate=document["approximate"],
+        unreliable=document["unreliable"],
+        separation=document["separation"],
+        path=document["path"] and _read_path(document["path"]),
+    )
+
+
+def _write_path(path: PenaltyPath) -> Document:
+    return {
+        "penalty": path["penalty"],
+        "values": numbers(path["values"]),
+        "cv_mse": numbers(path["cv_mse"]),
+        "terms": [{"name": name, "weights": numbers(weights)} for name, weights in path["standardised_coef"].items()],
+    }
+
+
+def _read_path(document: Document) -> PenaltyPath:
+    return PenaltyPath(
+        penalty=document["penalty"],
+        values=array(document["values"]).tolist(),
+        cv_mse=array(document["cv_mse"]).tolist(),
+        standardised_coef={term["name"]: array(term["weights"]).tolist() for term in document["terms"]},
+    )

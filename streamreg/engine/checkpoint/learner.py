@@ -1,0 +1,119 @@
+"""The learner's arrays in a checkpoint. Each field has a name there, so the kernels' layout may change freely."""
+
+import numpy as np
+
+from streamreg.core.simd import WIDTH
+from streamreg.model.document import Document, array, number, numbers
+from streamreg.online import fields as f
+from streamreg.online.weights import Weights
+
+_SCALARS = {
+    "rows": f.ROWS,
+    "batches": f.BATCHES,
+    "in_batch": f.IN_BATCH,
+    "refreshed": f.REFRESHED,
+    "next_refresh": f.NEXT_REFRESH,
+    "norm": f.NORM,
+    "norm_sum": f.NORM_SUM,
+    "mean_weight": f.MEAN_WEIGHT,
+    "largest_target": f.LARGEST_TARGET,
+    "scale": f.SCALE,
+    "error_bound": f.ERROR_BOUND,
+    "clipped_run": f.CLIPPED_RUN,
+    "residual": f.RESIDUAL,
+    "residual_xy": f.RESIDUAL_XY,
+    "residual_xx": f.RESIDUAL_XX,
+    "carry": f.CARRY,
+    "first_target": f.FIRST_TARGET,
+    "second_target": f.SECOND_TARGET,
+    "gated": f.GATED,
+}
+_LANE_FIELDS = {
+    "bias": f.BIAS,
+    "served_bias": f.BIAS_SHOWN,
+    "rate": f.RATE,
+    "bias_rate": f.BIAS_RATE,
+    "slot_rate": f.SLOT_RATE,
+    "slot_boost": f.SLOT_BOOST,
+    "damping": f.DAMPING,
+    "blend": f.BLEND,
+    "served_blend": f.BLEND_SHOWN,
+    "regret": f.REGRET,
+    "variation": f.VARIATION,
+    "penalty": f.PENALTY,
+}
+_COLUMN_FIELDS = {
+    "mean": f.MEAN,
+    "inverse": f.INVERSE,
+    "gate": f.GATE,
+    "sum": f.SUM,
+    "squares": f.SQUARES,
+    "deviation": f.SD,
+    "bound": f.BOUND,
+    "count": f.COUNT,
+    "absent": f.ABSENT,
+    "trial": f.TRIAL,
+    "low": f.LOW,
+    "high": f.HIGH,
+    "centre": f.CENTRE,
+    "recent": f.RECENT,
+}
+_PLANES = {
+    "value": f.VALUE,
+    "threshold": f.THRESHOLD,
+    "served_value": f.VALUE_SHOWN,
+    "served_threshold": f.THRESHOLD_SHOWN,
+    "keep": f.KEEP,
+    "pull": f.PULL,
+}
+_TERM_COUNTERS = {"seen": f.SEEN, "stamp": f.STAMP, "served_in": f.SHOWN_IN}
+_TERM_PARTS = {
+    "value": f.TERM_VALUE,
+    "rate": f.TERM_RATE,
+    "threshold": f.TERM_THRESHOLD,
+    "served_value": f.TERM_VALUE_SHOWN,
+    "served_threshold": f.TERM_THRESHOLD_SHOWN,
+}
+
+
+def write(weights: Weights) -> Document:
+    head, width = weights.head, weights.width
+    return {
+        "width": width,
+        "started": weights.started,
+        "scalars": {name: number(head[at]) for name, at in _SCALARS.items()},
+        "lanes": {name: numbers(head[at : at + WIDTH]) for name, at in _LANE_FIELDS.items()},
+        "columns": {name: numbers(weights.columns[at, :width]) for name, at in _COLUMN_FIELDS.items()},
+        "numeric": {name: weights.dense[at, :width] for name, at in _PLANES.items()},
+        "missing": _term_fields(weights.gaps, weights.lanes),
+        "slots": _term_fields(weights.levels, weights.lanes),
+    }
+
+
+def read(document: Document, weights: Weights) -> None:
+    """Fill `weights`, which has the run's settings and has learned nothing."""
+    width = document["width"]
+    columns = {name: array(document["columns"][name], shape=(width,)) for name in _COLUMN_FIELDS}
+    weights.reserve(width, len(document["slots"]["seen"]), 0)
+    weights.started = list(map(bool, document["started"]))
+    for name, at in _SCALARS.items():
+        weights.head[at] = float(document["scalars"][name])
+    for name, at in _LANE_FIELDS.items():
+        weights.head[at : at + WIDTH] = array(document["lanes"][name], shape=(WIDTH,))
+    for name, at in _COLUMN_FIELDS.items():
+        weights.columns[at, :width] = columns[name]
+    for name, at in _PLANES.items():
+        weights.dense[at, :width] = document["numeric"][name]
+    for key, records in ("missing", weights.gaps), ("slots", weights.levels):
+        for name, view in _term_fields(records, weights.lanes).items():
+            view[...] = document[key][name]
+
+
+def _term_fields(records: np.ndarray, lanes: int) -> dict[str, np.ndarray]:
+    """Views of the fields of sparse terms' records, as far as the settings give them room."""
+    views = {name: records[:, at] for name, at in _TERM_COUNTERS.items()}
+    for name, part in _TERM_PARTS.items():
+        start = f.TERM_COUNTERS + part * lanes
+        if start < records.shape[1]:
+            views[name] = records[:, start : start + lanes]
+    return views

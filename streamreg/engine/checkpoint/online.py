@@ -1,0 +1,164 @@
+"""The learner, its monitors and the rows that wait for labels in a checkpoint."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamreg.core.checks import require
+from streamreg.engine.checkpoint import learner, position
+from streamreg.engine.state import Epochs, Online, State
+from streamreg.features.waiting import HeldRows, Waiting
+from streamreg.model.document import Document, array, number, numbers
+from streamreg.model.section import read_weights, write_weights
+from streamreg.monitor import drift
+from streamreg.monitor import metrics as m
+from streamreg.monitor.alerts import Alert, AlertLog, Change
+
+_SCORES = {
+    "weight": m.WEIGHT,
+    "loss": m.LOSS,
+    "mean_loss": m.MEAN_LOSS,
+    "last_loss": m.LAST_LOSS,
+    "second_score": m.SECOND_SCORE,
+}
+_WINDOW = _SCORES | {"time": m.TIME}
+_WINDOW_ROWS = {"target": m.TARGET, "prediction": m.PREDICTION}
+_DRIFT = {
+    "rows": drift.ROWS,
+    "error_sum": drift.ERROR_SUM,
+    "error_squares": drift.ERROR_SQUARES,
+    "uncapped_squares": drift.UNCAPPED_SQUARES,
+    "repeats": drift.REPEATS,
+    "ticks": drift.TICKS,
+    "level": drift.LEVEL,
+    "row_spread": drift.ROW_SPREAD,
+    "tick_spread": drift.TICK_SPREAD,
+    "mean_square": drift.MEAN_SQUARE,
+    "target_size": drift.TARGET_SIZE,
+    "quiet": drift.QUIET,
+}
+
+
+def write(online: Online, keep_targets: bool) -> Document:
+    snapshots = zip(online.history.rows, online.history.weights, strict=True)
+    return {
+        "learner": learner.write(online.weights),
+        "metrics": _write_metrics(online.metrics, keep_targets),
+        "drift": {
+            **{name: number(online.drift.state[at]) for name, at in _DRIFT.items()},
+            "last_target": number(online.drift.state[drift.LAST_TARGET] if keep_targets else math.nan),
+            "scores": numbers(online.drift.scores),
+        },
+        "snapshots": [{"row": row, "weights": write_weights(weights, as_lists=True)} for row, weights in snapshots],
+        "alerts": {"count": online.alerts.count, "latest": [_alert(alert, number) for alert in online.alerts.latest]},
+        "waiting": None if online.waiting is None else _write_waiting(online.waiting),
+        "epochs": {
+            "losses": numbers(online.epochs.losses),
+            "position": position.write(online.epochs.position),
+            "loss_sum": number(online.epochs.loss_sum),
+            "weight_sum": number(online.epochs.weight_sum),
+        },
+    }
+
+
+def read(document: Document, state: State) -> Online:
+    online = Online.start(state.settings, state.family, state.encoder.schema.intercept)
+    learner.read(document["learner"], online.weights)
+    _read_metrics(document["metrics"], online.metrics)
+    for name, at in (_DRIFT | {"last_target": drift.LAST_TARGET}).items():
+        online.drift.state[at] = float(document["drift"][name])
+    online.drift.scores = array(document["drift"]["scores"], shape=(drift.MEMORY,))
+    require(0 <= online.drift.state[drift.ROWS] < drift.TICK)
+    for snapshot in document["snapshots"]:
+        online.history.add(snapshot["row"], read_weights(snapshot["weights"]))
+    alerts, epochs = document["alerts"], document["epochs"]
+    online.alerts = AlertLog([_alert(alert, float) for alert in alerts["latest"]], alerts["count"])
+    if online.waiting is not None:
+        _read_waiting(document["waiting"], online.waiting)
+    online.epochs = Epochs(
+        losses=array(epochs["losses"]).tolist(),
+        position=position.read(epochs["position"]),
+        loss_sum=float(epochs["loss_sum"]),
+        weight_sum=float(epochs["weight_sum"]),
+    )
+    return online
+
+
+def _alert(alert: Alert, convert: Callable[[float], Any]) -> Alert:
+    """An alert is saved in the form that the JSON gives it, with its numbers converted."""
+
+    def converted(changes: list[Change]) -> list[Change]:
+        return [Change(term=c["term"], before=convert(c["before"]), after=convert(c["after"])) for c in changes]
+
+    weights, means = converted(alert["weights"]), converted(alert["means"])
+    return Alert(kind=alert["kind"], row=alert["row"], terms=alert["terms"], weights=weights, means=means)
+
+
+def _write_metrics(metrics: m.Metrics, keep_targets: bool) -> Document:
+    sums, window = metrics.sums.tolist(), metrics.window()
+    final_figures = metrics.final_figures if keep_targets else metrics.figures_of_rows()
+    return {
+        "rows": metrics.rows,
+        "sums": {name: number(sums[at]) for name, at in _SCORES.items()},
+        "target_mean": number(sums[m.MEAN]),
+        "target_squares": number(sums[m.SQUARES]),
+        "last_deviation": number(sums[m.LAST] - sums[m.MEAN]),
+        "newest_time": number(sums[m.NEWEST]),
+        "late_rows": metrics.counts[m.BEHIND],
+        "window": {
+            **{name: window[:, at] for name, at in _WINDOW.items()},
+            **{name: window[:, at] if keep_targets else None for name, at in _WINDOW_ROWS.items()},
+        },
+        "final_figures": [{"name": name, "value": number(value)} for name, value in final_figures.items()],
+        "curve": {"stride": metrics.counts[m.STRIDE], "points": metrics.curve[: metrics.counts[m.POINTS]]},
+    }
+
+
+def _read_metrics(document: Document, metrics: m.Metrics) -> None:
+    sums, counts, points = metrics.sums, metrics.counts, document["curve"]["points"]
+    for name, at in _SCORES.items():
+        sums[at] = float(document["sums"][name])
+    sums[m.MEAN], sums[m.SQUARES] = float(document["target_mean"]), float(document["target_squares"])
+    sums[m.LAST], sums[m.NEWEST] = sums[m.MEAN] + float(document["last_deviation"]), float(document["newest_time"])
+    if metrics.family.has_classes:
+        sums[m.LAST] = round(sums[m.LAST])
+    counts[m.ROWS], counts[m.BEHIND] = document["rows"], document["late_rows"]
+    counts[m.STRIDE], counts[m.POINTS] = document["curve"]["stride"], len(points)
+    require(counts.min() >= 0 and len(points) < m.MOST_POINTS)
+    metrics.curve[: len(points)] = points
+
+    window = np.full((len(document["window"]["loss"]), m.FIELDS), np.nan)
+    for name, at in (_WINDOW | _WINDOW_ROWS).items():
+        if document["window"][name] is not None:
+            window[:, at] = document["window"][name]
+    metrics.set_window(window)
+    metrics.final_figures = {figure["name"]: float(figure["value"]) for figure in document["final_figures"]}
+
+
+def _write_waiting(waiting: Waiting) -> Document:
+    rows = waiting.rows()
+    return {
+        "ids": rows.ids,
+        "numeric": rows.dense,
+        "slots": rows.slots,
+        "weights": rows.weights,
+        "predictions": rows.predictions,
+        "numeric_met": waiting.had[0].tolist(),
+        "categorical_met": waiting.had[1].tolist(),
+    }
+
+
+def _read_waiting(document: Document, waiting: Waiting) -> None:
+    count = len(document["ids"])
+    waiting.had = [array(document["numeric_met"], np.bool_), array(document["categorical_met"], np.bool_)]
+    waiting.set_rows(
+        HeldRows(
+            ids=document["ids"],
+            dense=array(document["numeric"], shape=(len(waiting.had[0]), count)),
+            slots=array(document["slots"], np.int32, (len(waiting.had[1]), count)),
+            weights=array(document["weights"], shape=(count,)),
+            predictions=array(document["predictions"], shape=(count,)),
+        )
+    )

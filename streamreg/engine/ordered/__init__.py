@@ -1,0 +1,1 @@
+"""`fit`: one pass over the rows, in their order."""

@@ -1,0 +1,50 @@
+"""A feed must answer its first record at once, so its column types start as guesses from that record.
+
+Its first pieces are kept, and the types are inferred again as they come. If they change, the model starts
+afresh and relearns those pieces, and so ends as it would have from a file.
+"""
+
+import copy
+
+from streamreg.engine.settings import Settings
+from streamreg.features.kinds import UNKNOWN
+from streamreg.features.schema import Schema
+from streamreg.sources.base import Batch, Piece
+
+_PIECES, _ROWS = 256, 2000  # relearning more would keep a record waiting
+_CHECK_EVERY = 16  # batches, after each of the first so many
+
+
+class TypeCheck:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.request = settings, settings.schema().first_request()
+        self.pieces: list[Piece] = []
+        self.batches: list[Batch] = []
+        self.rows = 0
+
+    @property
+    def is_over(self) -> bool:
+        return len(self.pieces) >= _PIECES or self.rows >= _ROWS
+
+    @property
+    def is_due(self) -> bool:
+        count = len(self.batches)
+        return count > 1 and (count <= _CHECK_EVERY or count % _CHECK_EVERY == 0 or self.is_over)
+
+    def keep(self, piece: Piece) -> None:
+        self.pieces.append(piece)
+        if (batch := piece.read(self.request)) is not None and batch.rows:
+            self.batches.append(batch)
+            self.rows += batch.rows
+
+    def better_schema(self, schema: Schema) -> Schema | None:
+        """One to use instead of this, if the rows so far call for it."""
+        inferred = self.settings.schema()
+        inferred.start(list(map(copy.copy, self.batches)), strict=False)
+        decided = [name for name, kind in schema.kinds.items() if kind != UNKNOWN] + list(schema.left_out)
+        differs = any(_type_of(inferred, name) != _type_of(schema, name) for name in decided)
+        return inferred if differs else None
+
+
+def _type_of(schema: Schema, name: str) -> tuple[object, ...]:
+    return schema.kinds.get(name), name in schema.left_out, schema.meaningful.get(name)

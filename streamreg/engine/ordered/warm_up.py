@@ -1,0 +1,51 @@
+"""Loading all that a feed's first record would otherwise have to wait for."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import closing
+
+from streamreg.engine import outputs, summary
+from streamreg.engine.decoding import Purpose
+from streamreg.engine.ordered.learning import Learning
+from streamreg.engine.reader import Reader
+from streamreg.engine.settings import Settings
+from streamreg.engine.state import State
+from streamreg.sources.base import Piece, Reading, Request, Source
+from streamreg.sources.position import Position
+from streamreg.sources.text import Text
+
+# Between them, they take each way through the readers: CSV, clean and unclean JSON, numbers and classes.
+_SAMPLES = (
+    b'x,c,y,id\n1,"a",0,1\nNA,a,1,2\n3,b,1,3\n',
+    b'{"x":1,"c":"a","y":false,"id":1}\n{"x":2,"c":"a","y":true,"id":2}\n',
+    b'{"x":1,"c":"a","y":0,"id":1}\n\n{"x":2,"c":"a","y":1,"id":2}\n',
+)
+
+
+class _Sample(Source):
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    def pieces(self, request: Request, position: Position) -> Iterator[Piece | None]:
+        text = Text(iter([self.data]), Reading(), False, name="sample")
+        return (item[0] for item in text.pieces(request, None) if item)
+
+
+def warm_up(settings: Settings) -> None:
+    _fit_samples(settings.lr == "auto", settings.reference)
+
+
+@functools.cache
+def _fit_samples(auto: bool, reference: bool) -> None:
+    """On this thread: Dask's callbacks should see only the user's own tasks."""
+    settings = Settings("fit", "y", lr="auto" if auto else 0.01, id="id", reference=reference)
+    for data in _SAMPLES:
+        reader = Reader(_Sample(data), Reading(on_error="skip"))
+        state = State.for_learning(settings, reader.first_look(settings.schema()))
+        learning, decoder = Learning(state, lambda alerts: None), reader.decoder(state.encoder.schema, Purpose.LEARN)
+        with closing(learning.sums):
+            for piece in filter(None, reader.source.pieces(decoder.request, Position())):
+                parsed = decoder.complete(decoder.parse(piece), state.encoder)
+                columns = outputs.prediction_columns(*learning.learn(piece, parsed, decoder), "id")
+                outputs.csv_lines(list(columns.values()), ",")
+        summary.view(state, state.solved())

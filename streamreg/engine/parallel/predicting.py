@@ -1,0 +1,120 @@
+"""`predict`: streamed, with one output row for each input row."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.core.block import Block
+from streamreg.core.errors import StreamregError, shown, suggestion
+from streamreg.engine import outputs
+from streamreg.engine.decoding import Decoder, Purpose
+from streamreg.engine.reader import Reader
+from streamreg.engine.state import State
+from streamreg.exact import solvers
+from streamreg.exact.solution import Solution
+from streamreg.model.model import Model
+from streamreg.sources.base import Piece, Request, Source
+from streamreg.sources.opening import leading
+from streamreg.sources.position import Position
+
+
+class Predicted(NamedTuple):
+    columns: dict[str, pa.Array]
+    unreadable: int
+
+
+class Written(TypedDict):
+    rows: int
+    unreadable: int
+
+
+@dataclass
+class Intervals:
+    """Student's prediction intervals of a least-squares or ridge fit."""
+
+    solution: Solution
+    critical: float  # standard errors in half an interval
+
+    @classmethod
+    def of(cls, state: State, weights: str | None, level: float) -> "Intervals":
+        solution = state.solved()
+        if weights == "online" or solution is None or not state.family.is_quadratic or solution.l1:
+            raise StreamregError("prediction intervals need the reference of a least-squares or ridge fit")
+        if solution.covariance_root is None:  # a model file holds the moments, not the covariance
+            moments, size = state.moments(), state.settings.best_subset
+            solution = solvers.solve(moments, l2=solution.l2) if size is None else solvers.best_subset(moments, size)
+        return cls(solution, solution.critical(level))
+
+    def half_widths(self, block: Block) -> np.ndarray:
+        return self.critical * np.sqrt(self.solution.variance(block))
+
+
+@dataclass
+class Predictor:
+    model: Model
+    intervals: Intervals | None
+    keep: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if clash := set(self.keep) & set(self._own_names()):
+            raise StreamregError(
+                f"--keep {min(clash)} would clash with the output's own column; rename it in the input"
+            )
+
+    def _own_names(self) -> list[str]:
+        return ["prediction"] if self.intervals is None else ["prediction", "lower", "upper"]
+
+    def predict_piece(self, decoder: Decoder, piece: Piece) -> Predicted | None:
+        if (chunk := decoder.decode(piece, self.model.encoder)) is None:
+            return None
+        block, parsed = chunk
+        predictions = self.model.predict(block)
+        values = {"prediction": predictions}
+        if self.intervals is not None:
+            half = self.intervals.half_widths(block)
+            values |= {"lower": predictions - half, "upper": predictions + half}
+        columns = {name: outputs.floats(column, parsed.unreadable) for name, column in values.items()}
+        return Predicted(parsed.kept | columns, sum(parsed.tally.skipped.values()))
+
+    def predict(self, reader: Reader) -> Generator[Predicted, None, None]:
+        """At least one result, which has no rows if the source has none."""
+        with reader:
+            decoder, is_empty = reader.decoder(self.model.encoder.schema, Purpose.PREDICT, self.keep), True
+            check_keys(reader.source, decoder.request)
+            pieces = reader.pieces(decoder, Position())
+            calls = (None if piece is None else (None, (self, decoder, piece)) for piece in pieces)
+            for _, predicted in filter(None, reader.scheduler.ordered(Predictor.predict_piece, calls)):
+                if predicted is not None:
+                    is_empty = False
+                    yield predicted
+        if is_empty:
+            kept = dict.fromkeys(self.keep, pa.nulls(0, pa.string()))
+            yield Predicted(kept | dict.fromkeys(self._own_names(), outputs.floats(np.empty(0))), 0)
+
+
+def check_keys(source: Source, request: Request) -> None:
+    """Records may lack a key here and there, but one that none of the leading ones has is an absent column."""
+    if not (source.rewindable and source.may_hold_records()):
+        return
+    batches = leading(source, replace(request, new_keys=True, numeric=frozenset()), False)
+    names = {name for batch in batches for name in batch.columns}
+    for name in request.columns:
+        if batches and name not in names:
+            raise StreamregError(f"{batches[0].name} has no column {shown(name)}; {suggestion(name, names)}")
+
+
+def write(results: Iterator[Predicted], table: outputs.Table) -> Written:
+    counts = Written(rows=0, unreadable=0)
+    try:
+        for columns, unreadable in results:
+            table.add(columns)
+            counts["rows"] += len(columns["prediction"])
+            counts["unreadable"] += unreadable
+        table.finish()
+    except BaseException:
+        table.abandon(resumable=False)
+        raise
+    return counts

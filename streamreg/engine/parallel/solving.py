@@ -1,0 +1,99 @@
+"""`solve`: the exact fit, with no learner."""
+
+from contextlib import ExitStack
+
+from streamreg.core import atomic
+from streamreg.core.errors import StreamregError, shown
+from streamreg.engine import checkpoint, outputs
+from streamreg.engine.parallel.summing import Passes, within_limit
+from streamreg.engine.reader import Reader
+from streamreg.engine.settings import Job, Settings
+from streamreg.engine.state import State
+from streamreg.exact import folds, passes, solvers
+from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.solution import Solution
+from streamreg.features.encoder import Encoder
+
+_SEPARATION = (
+    "Separation: some terms tell the classes apart without error, so the likelihood has no maximum, and their "
+    "coefficients and standard errors mean nothing; add --l2 for a finite fit"
+)
+
+
+def solve(reader: Reader, settings: Settings, job: Job) -> State:
+    with ExitStack() as stack:
+        stack.enter_context(reader)
+        schema, terminal = settings.schema(), None
+        if reader.source.endless:
+            raise StreamregError("solve needs input that ends; use fit for a topic")
+        outputs.check({"--out": job.out}, reader.source, job.overwrite)
+        if job.out is not None:
+            stack.enter_context(atomic.lock(job.out))
+        if job.progress:
+            from streamreg.monitor.terminal import Progress
+
+            terminal = stack.enter_context(Progress())
+        state = State(settings, reader.first_look(schema))
+        _check_options(state, reader.source.rewindable)
+        _solve(state, Passes(reader, state, terminal))
+        if job.out is not None:
+            checkpoint.save(state, job.out)
+    return state
+
+
+def _check_options(state: State, can_reread: bool) -> None:
+    settings, family, schema = state.settings, state.family, state.encoder.schema
+    flags = {"--best-subset": settings.best_subset is not None, "--robust-errors": settings.robust_errors}
+    unpenalised_only = [flag for flag, given in flags.items() if given]
+    linear_only = ["cv", *unpenalised_only] if settings.is_validated else unpenalised_only
+    if linear_only and not family.is_quadratic:
+        raise StreamregError(f"{linear_only[0]} is for linear models, and this one is {family.name}")
+    if unpenalised_only and (len(linear_only) > 1 or settings.l1 or settings.l2):
+        raise StreamregError(f"{linear_only[-1]} is for plain least squares; give it without the other options")
+    if (settings.robust_errors or not family.is_quadratic) and not can_reread:
+        raise StreamregError("this fit reads its rows several times; give a file or a table, or use fit")
+    if schema.labels is not None and len(schema.labels.names) < 2:
+        raise StreamregError(f"all rows of {shown(schema.target)} are of one class; a logistic model needs two")
+
+
+def _solve(state: State, reading: Passes) -> None:
+    settings, family = state.settings, state.family
+
+    def check(encoder: Encoder) -> None:
+        if settings.best_subset is not None:
+            solvers.check_subset(settings.best_subset, sum(not term.baseline for term in encoder.terms()))
+
+    blank = state.new_reference(0.0, 0.0).moments
+    with within_limit(state.encoder):
+        blank.extend(len(state.encoder.dense), state.encoder.layout)
+    check(state.encoder)
+    parts = reading.first([blank.copy() for _ in range(folds.FOLDS if settings.is_validated else 1)], check)
+    state.check_used()
+    plain = keep_moments(state, parts)
+    if not family.is_quadratic:
+        state.solution = passes.solve(family, plain, reading.reweighed, settings.l1, settings.l2)
+    elif settings.robust_errors:
+        state.solution = passes.robust_errors(plain, reading.reweighed)
+    else:
+        state.solution = solve_moments(state)
+    if state.solution.separation:
+        state.notes["separation"] = _SEPARATION
+
+
+def keep_moments(state: State, parts: list[Accumulator]) -> Accumulator:
+    """End a run with these moments of all its rows: one set, or one for each fold. Gives their sum."""
+    terms = state.encoder.terms()
+    parts = [part.named(terms) for part in parts]
+    state.folds, state.ended = parts if len(parts) > 1 else [], True
+    state.reference = state.new_reference(0.0, 0.0)
+    state.reference.moments = folds.combined(parts) if state.folds else parts[0]
+    return state.reference.moments
+
+
+def solve_moments(state: State) -> Solution:
+    settings = state.settings
+    if state.folds:
+        return folds.cross_validate(state.folds, settings.l1, settings.l2)
+    if settings.best_subset is not None:
+        return solvers.best_subset(state.moments(), settings.best_subset)
+    return solvers.solve(state.moments(), settings.l1, settings.l2)

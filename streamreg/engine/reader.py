@@ -1,0 +1,101 @@
+"""A source being read: the first look at its columns, and its pieces as tasks."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+from streamreg.core.errors import StreamregError
+from streamreg.engine.decoding import Chunk, Decoder, Purpose
+from streamreg.features.encoder import Encoder
+from streamreg.features.parse import Parsed
+from streamreg.features.schema import Schema
+from streamreg.sources.base import Batch, Piece, Reading, Request, Source
+from streamreg.sources.opening import leading
+from streamreg.sources.position import Position
+from streamreg.sources.schedule import Scheduler
+
+
+class Arrival(NamedTuple):
+    """A piece that a worker has parsed."""
+
+    piece: Piece
+    encoder: Encoder  # for whose columns it was parsed
+    result: Parsed | Batch | None
+
+
+class Reader:
+    """Leaving its `with` block closes the source."""
+
+    def __init__(self, source: Source, reading: Reading) -> None:
+        self.source, self.reading = source, reading
+        # By default a bad row stops the run, unless the rows are records of a feed or a list.
+        self.skips_bad_rows = source.live if reading.on_error is None else reading.on_error == "skip"
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.callback(self.source.close)
+            self.scheduler = stack.enter_context(Scheduler(self.reading.scheduler))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def decoder(self, schema: Schema, purpose: Purpose, keep: tuple[str, ...] = ()) -> Decoder:
+        return Decoder(schema, purpose, self.skips_bad_rows, keep)
+
+    def first_look(self, schema: Schema, is_stopped: Callable[[], bool] = bool) -> Encoder:
+        """Settle the schema on the leading rows."""
+        source = self.source
+        batches = leading(source, schema.first_request(), schema.needs_rows, is_stopped)
+        if not batches and not is_stopped():
+            raise StreamregError(f"{source.name} has no rows; it needs a header and at least one row of data")
+        schema.start(batches, strict=not source.is_feed)
+        if schema.wants_time and not schema.time and not source.live:
+            raise StreamregError("a window by duration needs a time column; name it with --time")
+        if source.rewindable:
+            self._find_both_classes(schema, is_stopped)
+        return Encoder(schema)
+
+    def _find_both_classes(self, schema: Schema, is_stopped: Callable[[], bool]) -> None:
+        """Which class is positive depends on both, and the first predictions must already be of that one."""
+        labels, request = schema.labels, Request((schema.target,))
+        if labels is None or len(labels.names) >= 2:
+            return
+        for piece in self.source.pieces(request, Position()):
+            if piece is not None and (batch := piece.read(request)) is not None:
+                labels.meet(schema.coded(batch, schema.target).take(None).names, schema.target)
+            if len(labels.names) >= 2 or is_stopped():
+                break
+
+    def pieces(self, decoder: Decoder, position: Position, counted: bool = False) -> Iterator[Piece | None]:
+        """The pieces after `position`, or None while a feed is quiet. If `counted`, each knows its rows."""
+        request = replace(decoder.request, remote=self.scheduler.remote, counted=counted)
+        return self.source.pieces(request, position)
+
+    def arrivals(
+        self, decoder: Decoder, current_encoder: Callable[[], Encoder], position: Position
+    ) -> Generator[Arrival | None, None, None]:
+        """The pieces in order, parsed ahead by the workers."""
+
+        def calls(decoder: Decoder) -> Iterator[tuple[tuple[Piece, Encoder], tuple] | None]:
+            for piece in self.pieces(decoder, position):
+                encoder = current_encoder()
+                decoder = decoder.following(encoder)
+                yield None if piece is None else ((piece, encoder), (decoder, piece))
+
+        with closing(self.scheduler.ordered(Decoder.parse, calls(decoder))) as results:
+            for done in results:
+                arrival = None if done is None else Arrival(*done[0], done[1])
+                del done  # its buffers must not wait for the next piece
+                yield arrival
+                del arrival
+
+    def chunks(self, encoder: Encoder, purpose: Purpose) -> Iterator[Chunk]:
+        """All the rows in order, for a caller that needs no positions."""
+        decoder = self.decoder(encoder.schema, purpose)
+        with closing(self.arrivals(decoder, lambda: encoder, Position())) as arrivals:
+            for arrival in filter(None, arrivals):
+                if parsed := decoder.complete(arrival.result, encoder):
+                    yield decoder.encode(parsed, encoder)

@@ -1,0 +1,219 @@
+"""What was asked for: the settings that define a model, and the job to do beside it."""
+
+import math
+import re
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from numbers import Integral, Real
+from typing import Any
+
+from streamreg import families
+from streamreg.core import limits
+from streamreg.core.atomic import PathLike
+from streamreg.core.errors import StreamregError, check_penalty, shown
+from streamreg.engine import outputs
+from streamreg.families.base import Family
+from streamreg.features.factors import Factor
+from streamreg.features.schema import Schema
+from streamreg.features.vocabulary import Vocabulary
+from streamreg.sources.base import folded
+
+_MODELS = {"fit": families.BY_LEARNER, "solve": families.BY_NAME}
+_SECONDS = {
+    "ms": 0.001,
+    **dict.fromkeys(["s", "sec", "second"], 1),
+    **dict.fromkeys(["m", "min", "minute"], 60),
+    **dict.fromkeys(["h", "hr", "hour"], 3600),
+    **dict.fromkeys(["d", "day"], 86_400),
+    **dict.fromkeys(["w", "week"], 604_800),
+}
+_FLAGS = {
+    "features": "--feature",
+    "intercept": "--no-intercept",
+    "standardize": "--no-standardize",
+    "reference": "--no-reference",
+}
+
+
+def flag(name: str) -> str:
+    return _FLAGS.get(name, "--" + name.replace("_", "-"))
+
+
+def as_list(values: Any) -> list[str]:
+    if values is None:
+        return []
+    return [str(values)] if isinstance(values, str | Real) else list(map(str, values))
+
+
+def check_positive(name: str, value: Any, kind: type = Real) -> None:
+    if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):  # type: ignore[operator]
+        wanted = "whole number" if kind is Integral else "number"
+        raise StreamregError(f"{flag(name)} must be a positive {wanted}, not {value!r}")
+
+
+@dataclass
+class Job:
+    """What a run is to do beside its model. A resumed run may differ in all of it."""
+
+    epochs: int = 1
+    tol: float | None = None
+    out: PathLike | None = None
+    overwrite: bool = False
+    resume: bool = False
+    checkpoint_every: float = 30.0
+    predictions: PathLike | None = None
+    log: PathLike | None = None
+    serve: int | str | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        check_positive("epochs", self.epochs, Integral)
+        check_positive("tol", self.tol or None)
+        check_positive("checkpoint_every", self.checkpoint_every or None)
+        if self.resume and self.out is None:
+            raise StreamregError("--resume goes on from a checkpoint, so it needs --out")
+        if self.out is not None and outputs.is_stream(self.out):
+            raise StreamregError("--out must be a file")
+
+
+@dataclass
+class Settings:
+    """The keywords that define a model, as they were given and then put in one form. Resuming must repeat them."""
+
+    command: str
+    target: Any = None
+    model: str | None = None
+    features: Any = None
+    categorical: Any = None
+    drop: Any = None
+    formula: str | None = None
+    weight: str | None = None
+    missing: str = "indicate"
+    intercept: bool = True
+    standardize: bool = True
+    positive: Any = None
+    na: Any = None
+    l1: Any = 0.0
+    l2: Any = None
+    lr: Any = "auto"
+    batch_size: int = 1
+    window: Any = 1000
+    time: str | None = None
+    id: str | None = None
+    hold: int = 100_000
+    half_life: float | None = None
+    reference: bool = True
+    best_subset: int | None = None
+    robust_errors: bool = False
+
+    def __post_init__(self) -> None:
+        for name in "target", "weight", "id", "time":
+            if not isinstance(getattr(self, name), str | int | None):
+                raise StreamregError(f"{name} must be a column's name; put the values in the table")
+        self.features = None if self.features is None else as_list(self.features)
+        self.categorical, self.drop, self.na = map(as_list, (self.categorical, self.drop, self.na))
+        self.target, self.positive = (None if v is None else str(v) for v in (self.target, self.positive))
+        self.model = self.model and self.model.lower()
+        if self.model not in (None, *_MODELS[self.command]):
+            raise StreamregError(f"--model must be one of {', '.join(_MODELS[self.command])}, not {shown(self.model)}")
+        if self.missing not in ("indicate", "drop"):
+            raise StreamregError(f"--missing must be indicate or drop, not {shown(self.missing)}")
+        family = self.family
+        if self.l2 is None:
+            self.l2 = family.learners.get(self.model or "", 0.0) if family else 0.0
+        check_penalty(*(0 if self.command == "solve" and value == "cv" else value for value in (self.l1, self.l2)))
+        if self.positive is not None and family is not None and not family.has_classes:
+            raise StreamregError("--positive names a class, so it needs --model logistic")
+        check_positive("half_life", self.half_life)
+        check_positive("hold", self.hold, Integral)
+        if isinstance(self.window, timedelta):
+            self.window = f"{self.window.total_seconds()}s"
+        elif isinstance(self.window, str) and self.window.isdecimal():
+            self.window = int(self.window)
+        if not self.seconds:
+            check_positive("window", self.window, Integral)
+            if self.window > limits.WINDOW_ROWS:
+                raise StreamregError(f"--window is at most {limits.WINDOW_ROWS:,} rows; give a smaller one")
+
+    @property
+    def family(self) -> Family | None:
+        """None if the target is to decide."""
+        return _MODELS[self.command][self.model] if self.model else None
+
+    @property
+    def is_validated(self) -> bool:
+        return "cv" in (self.l1, self.l2)
+
+    @property
+    def seconds(self) -> float:
+        """The window's duration, or 0 if it is a number of rows."""
+        if not isinstance(self.window, str):
+            return 0.0
+        parts = re.fullmatch(r"(\d+\.?\d*) ?(ms|[a-z]+?)s?", self.window.strip().lower())
+        if not parts or parts[2] not in _SECONDS or not float(parts[1]):
+            raise StreamregError(
+                f"--window must be rows or a duration, such as 1000 or 15min, not {shown(self.window)}"
+            )
+        return float(parts[1]) * _SECONDS[parts[2]]
+
+    def schema(self) -> Schema:
+        """What these settings say of the columns, before any are seen."""
+        response, intercept = self.target, self.intercept
+        names = [] if self.features is None else list(dict.fromkeys([*self.features, *self.categorical]))
+        recipes = [[Factor("column", name, [name])] for name in names]
+        if self.formula:
+            from streamreg.features.formula import parse
+
+            formula = parse(self.formula)
+            if self.features:
+                raise StreamregError("give the features either with -x or in --formula, not both")
+            if self.target and formula.response and folded(formula.response) != folded(self.target):
+                raise StreamregError(f"the formula's left side is not --target {shown(self.target)}; give only one")
+            response, recipes, intercept = (
+                formula.response or response,
+                formula.terms,
+                intercept and formula.intercept,
+            )
+            used = {folded(name) for recipe in recipes for factor in recipe for name in factor.columns}
+            recipes += [[Factor("column", name, [name])] for name in self.categorical if folded(name) not in used]
+        if response is None:
+            raise StreamregError("name the column to predict with --target, or on the left of --formula")
+        family = self.family
+        has_classes = None if family is None else family.has_classes
+        if self.positive is not None:
+            has_classes = True
+        if isinstance(response, list):
+            if has_classes:
+                raise StreamregError("a logistic model's target must be a plain column")
+            has_classes = False
+        return Schema(
+            response=response,
+            recipes=recipes,
+            open=self.features is None and not self.formula,
+            categorical=self.categorical,
+            dropped=self.drop,
+            weight=self.weight,
+            id=self.id,
+            time=self.time,
+            wants_time=bool(self.seconds),
+            complete_rows=self.missing == "drop",
+            intercept=intercept,
+            has_classes=has_classes,
+            positive=self.positive,
+            target_range=(family or Family).target_range,
+            vocabulary=Vocabulary().with_na(self.na),
+        )
+
+    def difference(self, other: "Settings", ignored: tuple[str, ...] = ()) -> str | None:
+        """The first setting that differs, in words."""
+
+        def plain(name: str, value: Any) -> Any:
+            if isinstance(value, list):
+                return sorted(map(folded, value))
+            return "".join(folded(value).split()) if isinstance(value, str) and name != "positive" else value
+
+        for name in (field.name for field in fields(self) if field.name not in ignored):
+            one, two = getattr(self, name), getattr(other, name)
+            if plain(name, one) != plain(name, two):
+                return f"{flag(name)} ({name}={one!r}, not {two!r})"
+        return None

@@ -1,0 +1,177 @@
+"""The working state of a run. Only the engine changes it; a checkpoint saves it, and a Run shows it."""
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from streamreg import families
+from streamreg.core.errors import StreamregError, shown
+from streamreg.core.linear import Linear
+from streamreg.core.tally import Tally
+from streamreg.engine.settings import Settings
+from streamreg.exact.accumulator import Accumulator, TooManyTerms
+from streamreg.exact.reference import Reference
+from streamreg.exact.solution import Solution
+from streamreg.families.base import Family
+from streamreg.features.encoder import Encoder
+from streamreg.features.waiting import Waiting
+from streamreg.model.model import Model
+from streamreg.monitor import words
+from streamreg.monitor.alerts import AlertLog
+from streamreg.monitor.drift import Drift
+from streamreg.monitor.history import WeightHistory
+from streamreg.monitor.metrics import Metrics
+from streamreg.online.weights import Weights
+from streamreg.sources.base import Piece
+from streamreg.sources.position import Position
+
+_MOST_READING_NOTES = 20
+
+
+@dataclass
+class Epochs:
+    """The passes after the first."""
+
+    losses: list[float] = field(default_factory=list)  # of those that are done
+    position: Position = field(default_factory=Position)  # of the one under way,
+    loss_sum: float = 0.0  # and its sums
+    weight_sum: float = 0.0
+
+
+@dataclass
+class Online:
+    """The learner, and what watches it."""
+
+    weights: Weights
+    metrics: Metrics
+    drift: Drift
+    waiting: Waiting | None
+    history: WeightHistory = field(default_factory=WeightHistory)
+    alerts: AlertLog = field(default_factory=AlertLog)
+    epochs: Epochs = field(default_factory=Epochs)
+
+    @classmethod
+    def start(cls, settings: Settings, family: Family, intercept: bool) -> "Online":
+        return cls(
+            Weights(
+                family, settings.lr, settings.l1, settings.l2, settings.batch_size, intercept, settings.standardize
+            ),
+            Metrics(family, settings.window, settings.seconds),
+            Drift(family.has_classes),
+            Waiting(settings.hold) if settings.id else None,
+        )
+
+
+@dataclass
+class State:
+    settings: Settings
+    encoder: Encoder
+    tally: Tally = field(default_factory=Tally)
+    position: Position = field(default_factory=Position)
+    online: Online | None = None  # None after `solve`
+    reference: Reference | None = None
+    folds: list[Accumulator] = field(default_factory=list)
+    solution: Solution | None = None  # of the reference, kept until more rows come
+    outputs: dict[str, Any] = field(default_factory=dict)  # how much of the predictions and the log it accounts for
+    read_as: list[str] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)  # by topic
+    live: bool = False  # whether its source is a feed
+    ended: bool = False  # whether it reached the end of its source
+
+    @classmethod
+    def for_learning(cls, settings: Settings, encoder: Encoder) -> "State":
+        state = cls(settings, encoder)
+        state.start_learning()
+        return state
+
+    def start_learning(self) -> None:
+        """Take a learner and a reference that have learned nothing."""
+        settings, intercept = self.settings, self.encoder.schema.intercept
+        self.online = Online.start(settings, self.family, intercept)
+        if settings.reference:
+            self.reference = self.new_reference(settings.l1, settings.l2)
+
+    def new_reference(self, l1: float, l2: float) -> Reference:
+        settings, intercept = self.settings, self.encoder.schema.intercept
+        return Reference.start(self.family, l1, l2, intercept, settings.standardize, settings.half_life)
+
+    def drop_reference(self, reason: str) -> None:
+        self.reference, self.solution, self.notes["reference"] = None, None, reason
+
+    @property
+    def family(self) -> Family:
+        return self.settings.family or self._usual_family
+
+    @property
+    def learner_name(self) -> str:
+        return self.settings.model or self.usual_learner_name
+
+    @property
+    def usual_learner_name(self) -> str:
+        """What `--model` is for this target, when it is not given."""
+        return next(iter(self._usual_family.learners))
+
+    @property
+    def _usual_family(self) -> Family:
+        return families.default(has_classes=self.encoder.schema.labels is not None)
+
+    def advance(self, piece: Piece) -> None:
+        """Note what a piece tells beside its rows."""
+        self.position.advance(piece.marks)
+        for note in piece.notes:
+            if note not in self.read_as and len(self.read_as) < _MOST_READING_NOTES:
+                self.read_as.append(note)
+        for reason, rows in piece.lost.items():
+            self.tally.read += rows
+            self.tally.skip(reason, rows)
+
+    def check_used(self) -> None:
+        if self.tally.used:
+            return
+        examples = [example for found in self.tally.examples.values() for example in found]
+        empty = [name for name, reason in self.encoder.left_out().items() if reason == "empty"]
+        suspect = empty[0] if empty and "missing feature" in self.tally.skipped else self.encoder.schema.target
+        hint = examples[0] if examples else f"check the column {shown(suspect)} and --missing"
+        raise StreamregError(f"no row could be used ({words.rows_line(self.tally.summary())}); {hint}")
+
+    def solved(self) -> Solution | None:
+        """The reference's fit to all rows so far, if there is one."""
+        if self.solution is None and self.reference is not None and self.tally.used:
+            with suppress(TooManyTerms):  # by the last block's rows; the run that learns them tells of it
+                self.solution = self.reference.solution(self.encoder.terms())
+        return self.solution
+
+    def moments(self) -> Accumulator:
+        if self.reference is None or not self.reference.moments.full:
+            raise StreamregError("this run has no moments: it is not of least squares or Huber, or has no reference")
+        return self.reference.all_moments().named(self.encoder.terms())
+
+    def online_weights(self) -> Linear:
+        if self.online is None:
+            raise StreamregError("this model was solved, so it has no online weights; use --weights reference")
+        return self.online.weights.linear(len(self.encoder.levels), ended=self.ended)
+
+    def model(self, weights: str | None = None) -> Model:
+        """Data that ended predicts with its reference. A feed, or a run that was cut short, with its learner."""
+        if weights not in (None, "online", "reference"):
+            raise StreamregError(f"--weights must be online or reference, not {weights!r}")
+        if weights is None:
+            is_settled = self.ended and not self.live and self.solved() is not None
+            weights = "reference" if is_settled or self.online is None else "online"
+        if weights == "online":
+            return Model(self.encoder.copy(), self.family, self.online_weights(), "online")
+        if (solution := self.solved()) is None:
+            raise StreamregError("this model has no reference; use --weights online")
+        return Model(self.encoder.copy(), self.family, solution.linear, "reference")
+
+    def without_rows(self) -> "State":
+        """For the file of a run that ended. Only rows that wait for labels stay."""
+        state = replace(self, tally=self.tally.without_values())
+        if self.reference is not None and self.reference.buffer:  # as a file of format 1 has it
+            state.reference = self.reference.copy()
+            state.reference.finish(self.encoder.terms())
+        if self.online is not None:
+            state.online = replace(self.online, weights=copy.copy(self.online.weights))
+            state.online.weights.forget_rows()
+        return state

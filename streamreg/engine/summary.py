@@ -1,0 +1,119 @@
+"""A run's state as figures: the JSON summary, and what the page shows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamreg.engine.state import State
+from streamreg.exact.solution import Solution
+from streamreg.features.encoder import Encoder
+from streamreg.features.factors import Expression
+from streamreg.monitor import page, words
+from streamreg.monitor.history import FOLLOWED_LEVELS
+
+_FOLLOWED_TERMS = 256
+_RARELY_BEYOND_BOUNDS = 1 / 200  # of the rows
+
+
+def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
+    """What `--json` prints. A live view passes the last `solution` that it had time for."""
+    encoder, schema = state.encoder, state.encoder.schema
+    rows = state.tally.summary()
+    rows["skipped"].setdefault("missing target", 0)
+    summary: dict[str, Any] = {"target": spell(schema.response), "rows": rows}
+    if schema.labels is not None:
+        summary["classes"] = schema.labels.summary()
+    if state.online is not None:
+        weights, has_moments = state.online_weights(), state.tally.used > 0
+        summary["online"] = {
+            "model": state.learner_name,
+            **state.online.metrics.figures(),
+            "loss": state.reference.mse(weights) if state.reference and has_moments else math.nan,
+            "epoch_losses": state.online.epochs.losses,
+            "intercept": weights.intercept,
+            "coef": weights.named(encoder.terms()),
+        }
+        summary |= {"alerts": state.online.alerts.latest, "alert_count": state.online.alerts.count}
+    summary |= {
+        "reference": solution and solution.summary() | {"baselines": _baseline_levels(encoder, solution)},
+        "left_out": encoder.left_out(),
+        "missing": encoder.missing(),
+        "read_as": state.read_as,
+        "skipped_examples": state.tally.examples,
+        "notes": _notes(state),
+    }
+    return words.finite(summary)
+
+
+def _notes(state: State) -> list[str]:
+    notes, labels = list(state.notes.values()), state.encoder.schema.labels
+    if labels is not None and len(labels.names) == 1:
+        notes.append(f"All rows so far are of one class, {labels.names[0]!r}")
+    for name, levels in state.encoder.levels.items():
+        if twins := levels.twins():
+            notes.append(f"{name} has separate levels that differ only in letter case: {', '.join(twins)}")
+        if levels.hashed >= 0:
+            notes.append(f"The first {len(levels.slots) - 1:,} levels of {name} have names; the others are hashed")
+    for name, rows in state.encoder.outside.items():
+        if rows > _RARELY_BEYOND_BOUNDS * state.tally.used:
+            notes.append(
+                f"The leading rows did not cover the data: {rows:,} rows lie beyond the bounds of {name}, where it "
+                "goes on straight; give it lower_bound, upper_bound and knots"
+            )
+    if not (state.ended or state.live):
+        notes.append("The run stopped before the end of its input; go on with --resume")
+    return notes
+
+
+def _baseline_levels(encoder: Encoder, solution: Solution) -> dict[str, list[str]]:
+    """Each level that the reference left out for the intercept to stand for, with the levels measured from it."""
+    if not solution.has_intercept:
+        return {}
+    groups: dict[int, list[str]] = {}
+    for term in encoder.terms():
+        if term.group >= 0:
+            groups.setdefault(term.group, []).append(term.name)
+    return {
+        first: others
+        for first, *others in groups.values()
+        if first not in solution.coef and solution.coef.keys() >= set(others)
+    }
+
+
+def spell(expression: Expression) -> str:
+    if isinstance(expression, str):
+        return expression
+    if not isinstance(expression, list):
+        return f"{expression:g}"
+    name, arguments = expression[0], map(spell, expression[1:])
+    if name[0].isalpha():
+        return f"{name}({', '.join(arguments)})"
+    return f"({f' {name} '.join(arguments)})"
+
+
+def _deviations(state: State) -> np.ndarray:
+    """Of each dense column, from whichever part has met them all."""
+    width = len(state.encoder.dense)
+    if state.reference is not None and state.reference.moments.rows and state.reference.moments.width == width:
+        return state.reference.moments.spreads()[1, 1:]
+    if state.online is not None and state.online.weights.width == width:
+        return state.online.weights.scales()[1]
+    return np.ones(width)
+
+
+def view(state: State, solution: Solution | None) -> page.View:
+    terms, deviations, online = state.encoder.terms(), _deviations(state), state.online
+    followed = [
+        term for term in terms if term.kind == "dense" or (term.kind == "slot" and term.position < FOLLOWED_LEVELS)
+    ]
+    snapshots = online.history.weights if online else []
+    return page.View(
+        summary=summarise(state, solution),
+        history=online.metrics.history() if online else {},
+        units={term.name: float(deviations[term.position]) for term in terms if term.kind == "dense"},
+        critical=solution.critical(0.95) if solution else math.nan,
+        snapshot_rows=list(online.history.rows) if online else [],
+        snapshots={term.name: [weights[term] for weights in snapshots] for term in followed[:_FOLLOWED_TERMS]},
+        path=solution.path if solution else None,
+    )

@@ -1,0 +1,91 @@
+"""What a loss must tell the learner, the exact fit and the monitor."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.core.jit import inline
+from streamreg.core.simd import Lanes, like
+from streamreg.families.scores import ErrorScores, Scores
+
+
+class WorkingResponse(NamedTuple):
+    """Rows whose weighted squared error stands for the loss near some margins, as in reweighted least squares."""
+
+    targets: np.ndarray
+    weights: np.ndarray
+    loss: float = 0.0  # summed, at those margins
+    quadratic: float = 0.0  # half the rows' weighted squared error there
+
+
+class Family:
+    """A loss on a margin, which is the intercept plus the weighted terms. The defaults are those of squared loss.
+
+    The static methods are compiled. `mean`, `gradient` and `curvature` take one number or a vector of them, so
+    they may use only arithmetic and `streamreg.core.simd`.
+    """
+
+    name: str  # for `solve --model`, and in the model file
+    code: int  # by which kernels know it
+    learners: dict[str, float]  # its names for `fit --model`, each with its default L2 penalty
+    link = "identity"
+    has_classes = False
+    target_range = (-math.inf, math.inf)  # a target outside it makes a bad row
+    scores: Scores = ErrorScores()
+    is_quadratic = False  # whether the moments of the rows hold all of the loss
+    threshold = math.inf  # in residual scales; a larger residual pulls no harder
+    step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature
+    prior_precision = 0.0  # on each standardised weight of a one-pass reference that has no penalty
+
+    @property
+    def has_residuals(self) -> bool:
+        """Whether a margin is in the target's units. Then errors have a scale, and the moments give the MSE."""
+        return self.link == "identity"
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether a fit must estimate the residuals' scale beside the weights."""
+        return self.threshold < math.inf
+
+    @staticmethod
+    @inline
+    def mean(margin: Lanes) -> Lanes:
+        """The inverse link: the prediction."""
+        return margin
+
+    @staticmethod
+    @inline
+    def gradient(y: float, mean: Lanes) -> Lanes:
+        """Minus the derivative of the loss by the margin, before any threshold."""
+        return y - mean
+
+    @staticmethod
+    @inline
+    def curvature(mean: Lanes) -> Lanes:
+        """The expected second derivative of the loss by the margin."""
+        return like(1.0, mean)
+
+    @staticmethod
+    @inline
+    def row_scores(y: float, prediction: float, mean: float, last: float, rows: int) -> tuple[float, ...]:
+        """The reported loss, the scores of the `mean` of `rows` targets and of the `last` one, and a second score."""
+        error, mean_error, last_error = y - prediction, y - mean, y - last
+        return error * error, mean_error * mean_error, last_error * last_error, abs(error)
+
+    def start(self, mean_target: float) -> float:
+        """The intercept that Newton's method starts from."""
+        return mean_target
+
+    def working_response(
+        self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float
+    ) -> WorkingResponse:
+        """The least-squares problem of one Newton step. `scale` is that of the residuals, for a robust loss."""
+        return WorkingResponse(y, weights)
+
+    def null_loss(self, mean_target: float | None) -> float:
+        """For a likelihood's R²: the mean loss of the best constant, or given None, of a margin of zero."""
+        return math.nan
+
+    def __repr__(self) -> str:
+        return f"<Family {self.name}>"

@@ -1,0 +1,53 @@
+"""The one place where compiled code asks which family it serves. Each function takes the family's code first."""
+
+from typing import Any
+
+import numpy as np
+
+from streamreg.core.block import Block
+from streamreg.core.jit import inline, kernel
+from streamreg.core.linear import Linear
+from streamreg.families import FAMILIES
+from streamreg.families.base import Family
+
+
+def _switch(method: str) -> Any:
+    """A chain of tests of the code, with a link for each family that does not keep the default."""
+    default = getattr(Family, method)
+
+    @inline
+    def otherwise(code: int, *arguments: Any) -> Any:
+        return default(*arguments)
+
+    chain = otherwise
+    for family in FAMILIES:
+        if (own := getattr(family, method)) is not default:
+            chain = _link(family.code, own, chain)
+    return chain
+
+
+def _link(own_code: int, own: Any, otherwise: Any) -> Any:
+    @inline
+    def link(code: int, *arguments: Any) -> Any:
+        return own(*arguments) if code == own_code else otherwise(code, *arguments)
+
+    return link
+
+
+mean = _switch("mean")
+gradient = _switch("gradient")
+curvature = _switch("curvature")
+row_scores = _switch("row_scores")
+
+
+@kernel
+def _margins_to_means(code: int, values: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] = mean(code, values[i])
+
+
+def predict(family: Family, weights: Linear, block: Block) -> np.ndarray:
+    values = weights.margins(block)
+    if not family.has_residuals:
+        _margins_to_means(family.code, values)
+    return values

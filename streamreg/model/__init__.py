@@ -1,0 +1,1 @@
+"""The Model, and the file that holds it."""

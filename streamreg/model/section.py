@@ -1,0 +1,194 @@
+"""The `model` section of the file, as docs/model-file.md sets it out. Users' text is never a key in it."""
+
+from streamreg import families
+from streamreg.core import limits
+from streamreg.core.block import Layout
+from streamreg.core.checks import require
+from streamreg.core.linear import Linear
+from streamreg.families.base import Family
+from streamreg.features.encoder import Encoder
+from streamreg.features.factors import Factor
+from streamreg.features.labels import Labels
+from streamreg.features.levels import Levels
+from streamreg.features.parse import recipe_name
+from streamreg.features.schema import Schema
+from streamreg.features.vocabulary import Vocabulary
+from streamreg.model.document import Document, array, number, numbers
+from streamreg.model.model import Model
+
+
+def write_model(model: Model) -> Document:
+    encoder, schema = model.encoder, model.encoder.schema
+    is_hashed = any(levels.hashed >= 0 for levels in encoder.levels.values())
+    return {
+        "family": {"name": model.family.name, "link": model.family.link},
+        "target": _write_target(schema),
+        "words": _write_words(schema.vocabulary),
+        "columns": [
+            {"name": name, "kind": kind, "level_words": schema.meaningful.get(name, [])}
+            for name, kind in schema.kinds.items()
+        ],
+        "products": [[_write_factor(factor) for factor in recipe] for recipe in schema.recipes],
+        "numeric_terms": _write_numeric_terms(encoder),
+        "categorical_terms": _write_categorical_terms(encoder),
+        "weights": {"source": model.source, **write_weights(model.weights, as_lists=not is_hashed)},
+        "training": _write_training(encoder),
+    }
+
+
+def read_family(section: Document) -> Family:
+    return families.BY_NAME[section["family"]["name"]]
+
+
+def read_encoder(section: Document) -> Encoder:
+    schema, training = _read_schema(section), section["training"]
+    levels = {term["name"]: _read_levels(term) for term in section["categorical_terms"]}
+    layout = Layout(training["slot_count"], [column.slots[""] for column in levels.values()], training["zeroed"])
+    for column in levels.values():
+        slots = list(column.slots.values())
+        if column.hashed >= 0:
+            slots.append(column.hashed + limits.HASHED_LEVELS - 1)
+        require(all(type(slot) is int and 0 <= slot < layout.slot_count for slot in slots))
+    return Encoder(
+        schema,
+        layout,
+        dense={term["name"]: term["missing_rows"] for term in section["numeric_terms"]},
+        levels=levels,
+        slopes={entry["name"]: entry["levels"] for entry in training["slopes"]},
+        outside={entry["label"]: entry["rows"] for entry in training["beyond_bounds"]},
+    )
+
+
+def write_weights(weights: Linear, as_lists: bool = False) -> Document:
+    """Lists suit another program, but hashed slots are too many for them."""
+    return {
+        "intercept": number(weights.intercept),
+        "numeric": numbers(weights.dense),
+        "if_missing": numbers(weights.missing),
+        "slots": numbers(weights.slot) if as_lists else weights.slot,
+        "if_unseen": numbers(weights.unseen),
+    }
+
+
+def read_weights(document: Document) -> Linear:
+    dense = array(document["numeric"])
+    return Linear(
+        intercept=float(document["intercept"]),
+        dense=dense,
+        missing=array(document["if_missing"], shape=dense.shape),
+        slot=array(document["slots"]),
+        unseen=array(document["if_unseen"]),
+    )
+
+
+def _write_target(schema: Schema) -> Document:
+    classes = None
+    if schema.labels is not None:
+        classes = {**schema.labels.summary(), "met": schema.labels.names}
+    return {"expression": schema.response, "classes": classes}
+
+
+def _write_words(vocabulary: Vocabulary) -> Document:
+    return {
+        "missing_level": sorted(vocabulary.missing_levels),
+        "missing_number": sorted(vocabulary.missing_numbers),
+        "true": sorted(vocabulary.true),
+        "false": sorted(vocabulary.false),
+        "na": sorted(vocabulary.na),
+    }
+
+
+def _write_factor(factor: Factor) -> Document:
+    return {"kind": factor.kind, "label": factor.label, "arguments": factor.arguments, "options": factor.options}
+
+
+def _write_numeric_terms(encoder: Encoder) -> list[Document]:
+    origins = encoder.dense_origins()
+    return [
+        {
+            "name": name,
+            "product": origins[name].recipe,
+            "part": origins[name].part,
+            "level": origins[name].level,
+            "missing_rows": missing_rows,
+        }
+        for name, missing_rows in encoder.dense.items()
+    ]
+
+
+def _write_categorical_terms(encoder: Encoder) -> list[Document]:
+    products = {recipe_name(recipe): k for k, recipe in enumerate(encoder.schema.recipes)}
+    return [
+        {
+            "name": name,
+            "product": products[name],
+            "levels": list(levels.slots),
+            "slots": list(levels.slots.values()),
+            "first_hashed_slot": levels.hashed if levels.hashed >= 0 else None,
+            "missing_rows": levels.missing,
+        }
+        for name, levels in encoder.levels.items()
+    ]
+
+
+def _read_levels(term: Document) -> Levels:
+    first_hashed = term["first_hashed_slot"]
+    slots = dict(zip(term["levels"], term["slots"], strict=True))
+    return Levels(slots, -1 if first_hashed is None else first_hashed, term["missing_rows"])
+
+
+def _write_training(encoder: Encoder) -> Document:
+    """What only further learning needs of the encoding."""
+    schema = encoder.schema
+    return {
+        "all_columns": schema.open,
+        "categorical": schema.categorical,
+        "drop": schema.dropped,
+        "weight": schema.weight,
+        "id": schema.id,
+        "time": schema.time,
+        "needs_time": schema.wants_time,
+        "complete_rows": schema.complete_rows,
+        "intercept": schema.intercept,
+        "has_classes": schema.has_classes,
+        "positive": schema.positive,
+        "left_out": [{"name": name, "reason": reason} for name, reason in schema.left_out.items()],
+        "slot_count": encoder.layout.slot_count,
+        "zeroed": encoder.layout.zeroed,
+        "slopes": [{"name": name, "levels": levels} for name, levels in encoder.slopes.items()],
+        "beyond_bounds": [{"label": label, "rows": rows} for label, rows in encoder.outside.items()],
+    }
+
+
+def _read_schema(section: Document) -> Schema:
+    training, words, classes = section["training"], section["words"], section["target"]["classes"]
+    return Schema(
+        response=section["target"]["expression"],
+        recipes=[
+            [Factor(factor["kind"], factor["label"], factor["arguments"], factor["options"]) for factor in product]
+            for product in section["products"]
+        ],
+        open=training["all_columns"],
+        categorical=training["categorical"],
+        dropped=training["drop"],
+        weight=training["weight"],
+        id=training["id"],
+        time=training["time"],
+        wants_time=training["needs_time"],
+        complete_rows=training["complete_rows"],
+        intercept=training["intercept"],
+        has_classes=training["has_classes"],
+        positive=training["positive"],
+        target_range=read_family(section).target_range,
+        vocabulary=Vocabulary(
+            missing_levels=frozenset(words["missing_level"]),
+            missing_numbers=frozenset(words["missing_number"]),
+            true=frozenset(words["true"]),
+            false=frozenset(words["false"]),
+            na=frozenset(words["na"]),
+        ),
+        kinds={column["name"]: column["kind"] for column in section["columns"]},
+        meaningful={column["name"]: column["level_words"] for column in section["columns"] if column["level_words"]},
+        left_out={entry["name"]: entry["reason"] for entry in training["left_out"]},
+        labels=None if classes is None else Labels(training["positive"], classes["met"]),
+    )

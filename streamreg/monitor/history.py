@@ -1,0 +1,42 @@
+"""The weights at fixed row counts."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamreg.core.linear import Linear
+
+FOLLOWED_LEVELS = 1024  # the first so many
+_SNAPSHOTS, _LATEST_KEPT = 96, 8
+
+
+def next_report_row(row: int) -> int:
+    """Reports and snapshots are due eight times in each doubling of the rows."""
+    next_power_of_two = 1 << max(row, 1).bit_length()
+    stride = min(max(next_power_of_two // 16, 256), 1 << 20)
+    return (row // stride + 1) * stride
+
+
+@dataclass
+class WeightHistory:
+    rows: list[int] = field(default_factory=list)
+    weights: list[Linear] = field(default_factory=list)
+
+    def add(self, row: int, weights: Linear) -> None:
+        self.rows.append(row)
+        self.weights.append(weights)
+        if len(self.rows) > _SNAPSHOTS:
+            older = self.rows[:-_LATEST_KEPT]
+            gaps_without = np.subtract(older[2:], older[:-2])
+            least_missed = 1 + int(gaps_without.argmin())
+            del self.rows[least_missed], self.weights[least_missed]
+
+    def as_of(self, row: int) -> Linear | None:
+        """The latest weights by this row, or failing that the first."""
+        earlier = [weights for at, weights in zip(self.rows, self.weights, strict=True) if at <= row]
+        if earlier:
+            return earlier[-1]
+        return self.weights[0] if self.weights else None
+
+    def swap_classes(self) -> None:
+        self.weights = [weights.negated() for weights in self.weights]

@@ -1,0 +1,323 @@
+"""The learners as estimators in scikit-learn's style, which do not need scikit-learn.
+
+Each minimises mean loss + l1·‖w‖₁ + (l2/2)·‖w‖², with a free intercept.
+"""
+
+import copy
+import inspect
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamreg.core.arrays import column_names, floats, to_block, vector
+from streamreg.core.block import Block
+from streamreg.core.errors import StreamregError, shown
+from streamreg.core.linear import Linear
+from streamreg.core.terms import Design
+from streamreg.families import huber, linear, logistic, switch
+from streamreg.families.base import Family
+from streamreg.online.weights import Weights
+
+_PARAMETERS = """
+    Parameters
+    ----------
+    lr
+        "auto" needs no tuning. A number gives the textbook step, w ← w − lr·gradient.
+    l1, l2
+        The penalties. Numeric terms are penalised at unit variance, unless `standardize` is false.
+    batch_size
+        How many rows of the stream pass between changes of the weights, whatever the chunks are.
+    standardize
+        With a numeric `lr`, whether to step on running z-scores or on the raw values.
+    intercept
+        Whether to fit one.
+"""
+
+
+class NotFittedError(StreamregError, AttributeError):
+    """An AttributeError too, so that `hasattr(learner, "coef_")` says whether it is fitted."""
+
+
+class Learner:
+    """What the estimators share. Each one's docstring gets the parameters."""
+
+    family: Family = linear.FAMILY
+    _ended = False  # whether the data ended, so that a short last mini-batch counts
+    _changed = False  # whether the parameters were set after learning began
+    _names: list[str] | None = None
+    _design: Design | None = None  # if the weights come from a run
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{inspect.cleandoc(_PARAMETERS)}"
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+    ) -> None:
+        self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
+        self.standardize, self.intercept = standardize, intercept
+
+    def adopt(self, weights: Weights, design: Design, ended: bool) -> Self:
+        """Go on from a copy of a run's `weights`, whose terms are those of `design`."""
+        self.weights_, self.family = copy.copy(weights), weights.family
+        self._design, self._names, self._ended = design, design.plain_columns, ended
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name. There are no nested estimators, so `deep` changes nothing."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters by name. They take effect at the next `fit`."""
+        if unknown := params.keys() - self.get_params().keys():
+            raise StreamregError(f"{type(self).__name__} has no parameter {min(unknown)!r}")
+        self._changed = self._changed or ("weights_" in vars(self) and self.get_params() | params != self.get_params())
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        changed = [f"{k}={v!r}" for k, v in self.get_params().items() if v != defaults[k].default]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn import utils  # only scikit-learn calls this
+
+        tags = utils.Tags(None, utils.TargetTags(required=True), input_tags=utils.InputTags(allow_nan=True))
+        if self.family.has_classes:
+            tags.estimator_type, tags.classifier_tags = "classifier", utils.ClassifierTags(multi_class=False)
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", utils.RegressorTags()
+        return tags
+
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn these rows, in order, after those learned so far.
+
+        Parameters
+        ----------
+        X
+            A matrix or data frame of numbers, in which NaN is a missing value.
+        y
+            The targets. A row without one is passed over.
+        sample_weight
+            A weight of at least 0 for each row.
+        """
+        if self._changed:
+            raise StreamregError("the parameters changed after learning began; call fit to start afresh with them")
+        block = self._block(X, y, sample_weight)
+        if "weights_" not in vars(self):
+            options = self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize
+            self.weights_, self._names = Weights(self.family, *options), column_names(X)
+        self._ended = False
+        self.weights_.learn(block)
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Start afresh, and make one pass, for a model of all the rows.
+
+        The pass is in order, unless `lr="auto"` then ends up following the last rows, as it does on rows
+        sorted by their target. A pass in a fixed shuffled order takes its place if it fits far better.
+
+        Parameters
+        ----------
+        X
+            A matrix or data frame of numbers, in which NaN is a missing value.
+        y
+            The targets. A row without one is passed over.
+        sample_weight
+            A weight of at least 0 for each row.
+        """
+        fresh = type(self)(**self.get_params()).partial_fit(X, y, sample_weight)
+        fresh._ended = True
+        if fresh.weights_.follows_order():
+            order = np.random.default_rng(0).permutation(len(y))
+            rows: list[Any] = [
+                None if a is None else np.asarray(a)[order] for a in (fresh._block(X).dense.T, y, sample_weight)
+            ]
+            shuffled = type(self)(**self.get_params()).partial_fit(*rows)
+            shuffled._ended = True
+            if 1.5 * shuffled._misfit(*rows[:2]) < fresh._misfit(*rows[:2]):
+                fresh.weights_ = shuffled.weights_
+        vars(self).update(vars(fresh), _design=None, _changed=False)
+        return self
+
+    def _misfit(self, X: Any, y: Any) -> float:
+        return float(np.nanmean(np.abs(self.linear().margins(to_block(X)) - vector(y, len(X), "y"))))
+
+    def _block(self, X: Any, y: Any = None, sample_weight: Any = None) -> Block:
+        if self._design is not None and self._design.plain_columns is None:
+            raise StreamregError("this learner takes encoded columns; use run.predict, or fit with resume=True")
+        width = self.weights_.width if "weights_" in vars(self) else None
+        return to_block(X, y, sample_weight, names=self._names, width=width)
+
+    def _fitted(self) -> Weights:
+        if "weights_" not in vars(self):
+            raise NotFittedError(f"this {type(self).__name__} has learned nothing; call fit or partial_fit first")
+        return self.weights_
+
+    def linear(self) -> Linear:
+        """The weights in the user's units."""
+        return self._fitted().linear(ended=self._ended)
+
+    def _means(self, X: ArrayLike) -> np.ndarray:
+        return switch.predict(self.family, self.linear(), self._block(X))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """One coefficient for each column of X or, in a Run, for each term; in the user's units."""
+        weights = self.linear()
+        return weights.dense if self._design is None else np.array([weights[term] for term in self._design.terms])
+
+    @property
+    def intercept_(self) -> float:
+        return self.linear().intercept
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted().width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self._names is None:
+            raise AttributeError("feature_names_in_")
+        return np.array(self._names, object)
+
+
+class Regressor(Learner):
+    """A learner of a number."""
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """A value for each row of `X`."""
+        return self._means(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions for `X`, against `y`, with each row's `sample_weight`."""
+        predictions = self.predict(X)
+        y = vector(y, len(predictions), "y")
+        spread = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
+        return float(1 - np.average((y - predictions) ** 2, weights=sample_weight) / spread)
+
+
+class LMS(Regressor):
+    """Least mean squares: the loss is ½(y − ŷ)².
+
+    >>> LMS(lr=0.5, standardize=False).fit([[1.0]], [2.0]).coef_
+    array([1.])
+    """
+
+
+class RidgeSGD(Regressor):
+    """LMS with an L2 penalty."""
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = linear.DEFAULT_RIDGE,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+    ) -> None:
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept)
+
+
+class HuberSGD(Regressor):
+    """Huber's loss: squared up to 1.345 times the residuals' running scale, and linear beyond."""
+
+    family = huber.FAMILY
+
+
+class LogisticSGD(Learner):
+    """Logistic regression on any two labels. The later in sort order is the positive one."""
+
+    family = logistic.FAMILY
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Learn these rows, in order, after those learned so far.
+
+        Parameters
+        ----------
+        X
+            A matrix or data frame of numbers, in which NaN is a missing value.
+        y
+            The targets. A row without one is passed over.
+        sample_weight
+            A weight of at least 0 for each row.
+        classes
+            Both labels, if `y` may have only one of them.
+        """
+        labels, known = np.asarray(y), getattr(self, "labels_", [])
+        absent = _absent(labels)
+        present = labels[~absent] if absent.any() else labels
+        found = sorted({*known, *_distinct(present), *([] if classes is None else np.asarray(classes).tolist())})
+        if len(found) > 2:
+            raise StreamregError(f"y has a third class, {shown(found[2])}; a logistic model takes two")
+        # A lone label counts as the negative one until the other arrives, unless it is 1 or True.
+        positive = found[-1:] if len(found) == 2 or found == [1] else []
+        target = (labels == positive[0] if positive else np.zeros(labels.shape)).astype(np.float64)
+        target[absent] = np.nan
+        if len(known) == 1 and len(found) == 2 and (known == [1]) != (known == positive):
+            self._block(X, target, sample_weight)  # bad input must leave the weights as they are
+            self.weights_.swap_classes()
+        super().partial_fit(X, target, sample_weight)
+        self.labels_ = found
+        return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        self._fitted()
+        found = self.labels_ if self._design is None else self._design.classes or []
+        if len(found) == 1 and found[0] in (0, 1):
+            return np.array([0, 1], type(found[0]))
+        return np.array(found)
+
+    def _misfit(self, X: Any, y: Any) -> float:
+        return float(np.mean((self.predict_proba(X)[:, 1] - (np.ravel(y) == self.classes_[-1])) ** 2))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds of the positive class, for each row of `X`."""
+        return self.linear().margins(self._block(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities of the two `classes_`, for each row of `X`."""
+        p = self._means(X)
+        return np.column_stack([1 - p, p])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier class of each row of `X`."""
+        return self.classes_.take(self.decision_function(X) > 0, mode="clip")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows of `X` whose class in `y` is predicted, with each row's `sample_weight`."""
+        weights = None if sample_weight is None else floats(sample_weight, "sample_weight")
+        return float(np.average(self.predict(X) == np.ravel(y), weights=weights))
+
+
+def estimator_for(model: str, family: Family) -> type[Learner]:
+    """The class that `fit --model` stands for. A family that has none of its own gets a plain one."""
+    named: dict[str, type[Learner]] = {"lms": LMS, "ridge": RidgeSGD, "huber": HuberSGD}
+    return named.get(model, LogisticSGD if family.has_classes else Regressor)
+
+
+def _absent(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype == object:
+        import pandas as pd
+
+        return pd.isna(labels)
+    return ~np.isfinite(labels) if labels.dtype.kind == "f" else np.zeros(labels.shape, bool)
+
+
+def _distinct(labels: np.ndarray) -> list[Any]:
+    """Up to three of the labels, without the sort that np.unique would cost."""
+    found: list[Any] = []
+    unmatched = np.ones(labels.size, bool)
+    while len(found) < 3 and unmatched.any():
+        found += labels.ravel()[[unmatched.argmax()]].tolist()
+        unmatched &= labels.ravel() != found[-1]
+    return found
