@@ -18,27 +18,31 @@ DATE = (
     rf"|\d\d?(st|nd|rd|th)?[-. ]+{_MONTH}[-., ]+\d{{2,4}}|{_MONTH}\.? \d\d?(st|nd|rd|th)?,? \d{{4}})([T ,].*)?$"
 )
 CLOCK = r"(?i)^\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?$"
-_TRUE, _FALSE = spelling.TRUE | {"t", "y", "1", "1.0"}, spelling.FALSE | {"f", "n", "0", "0.0"}
+_TRUE = spelling.TRUE | {"t", "y", "1", "1.0"}
+_FALSE = spelling.FALSE | {"f", "n", "0", "0.0"}
+_UNITS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TEXT_TESTS = (
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_string_view,
+    pa.types.is_binary,
+    pa.types.is_large_binary,
+)
+_NUMERIC_TESTS = (
+    pa.types.is_floating,
+    pa.types.is_integer,
+    pa.types.is_decimal,
+    pa.types.is_boolean,
+    pa.types.is_duration,
+)
 
 
 def is_text(kind: pa.DataType) -> bool:
-    types = pa.types
-    tests = (
-        types.is_string,
-        types.is_large_string,
-        types.is_string_view,
-        types.is_binary,
-        types.is_large_binary,
-    )
-    return any(test(kind) for test in tests)
+    return any(test(kind) for test in _TEXT_TESTS)
 
 
 def is_numeric(kind: pa.DataType) -> bool:
-    types = pa.types
-    return any(
-        test(kind)
-        for test in (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean, types.is_duration)
-    )
+    return any(test(kind) for test in _NUMERIC_TESTS)
 
 
 def plain(column: pa.Array) -> pa.Array:
@@ -63,30 +67,35 @@ def view(column: pa.Array, dtype: type, fill: float) -> np.ndarray:
 
 def _floats(column: pa.Array) -> np.ndarray:
     if pa.types.is_duration(column.type):  # in seconds, as times are
-        return _floats(column.cast(pa.int64())) / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+        return _floats(column.cast(pa.int64())) / _UNITS_PER_SECOND[column.type.unit]
     if pa.types.is_decimal(column.type):  # the direct cast does not round correctly
         column = column.cast(pa.string())
-    return view(column if column.type == FLOAT else column.cast(FLOAT, safe=False), np.float64, np.nan)
+    if column.type != FLOAT:
+        column = column.cast(FLOAT, safe=False)
+    return view(column, np.float64, np.nan)
 
 
 @functools.lru_cache(32)
 def _sentinels(na: frozenset[str]) -> list[float]:
+    """The words for missing that are numbers, such as -999."""
     return [float(word.replace(",", ".")) for word in na if re.fullmatch(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", word)]
 
 
 def blank(text: pa.Array, na: frozenset[str]) -> np.ndarray:
+    """Which cells are null, or spell a missing number."""
     return spelling.among(text, spelling.NOT_NUMBERS | na) | spelling.flags(text.is_null())
 
 
 def numbers(column: pa.Array, decimal: str | None, na: frozenset[str]) -> Cells:
-    bad = None
-    if is_numeric((column := plain(column)).type):
-        values = _floats(column)
+    """`decimal` is the decimal mark, if the source knows it. `na` has the user's own words for missing."""
+    column = plain(column)
+    if is_numeric(column.type):
+        values, unreadable = _floats(column), None
     else:
-        values, bad = _parse(as_text(column), decimal, na)
-    for sentinel in _sentinels(na) if na else ():
+        values, unreadable = _parse(as_text(column), decimal, na)
+    for sentinel in _sentinels(na):
         values = np.where(values == sentinel, np.nan, values)
-    return values, bad
+    return values, unreadable
 
 
 def plain_numbers(text: pa.Array) -> np.ndarray | None:
@@ -101,33 +110,44 @@ def plain_numbers(text: pa.Array) -> np.ndarray | None:
 def _parse(text: pa.Array, decimal: str | None, na: frozenset[str]) -> Cells:
     if decimal in (".", None) and (values := plain_numbers(text)) is not None:
         return values, None
-    absent = blank(pc.utf8_trim_whitespace(text), na)
+    missing = blank(pc.utf8_trim_whitespace(text), na)
     text = spelling.bare(text)
-    decimal = decimal or spelling.decimal_marks({"": text}, None).get("", ".")
-    doubtful = spelling.matching(text, "[.,]") if decimal == spelling.AMBIGUOUS else np.False_
-    decimal = "." if decimal == spelling.AMBIGUOUS else decimal
-    absent |= blank(text, na)
-    good = spelling.is_number(text, decimal) & ~absent & ~doubtful
+    missing |= blank(text, na)  # such as "$ NA"
+    if not decimal:
+        decimal = spelling.decimal_marks({"": text}, None).get("", ".")
+    readable = ~missing
+    if decimal == spelling.AMBIGUOUS:  # then only numbers without a mark are certain
+        readable &= ~spelling.matching(text, "[.,]")
+        decimal = "."
+    readable &= spelling.is_number(text, decimal)
     values = np.full(len(text), np.nan)
-    values[good] = _floats(spelling.ungrouped(select(text, good), decimal))
+    values[readable] = _floats(spelling.ungrouped(select(text, readable), decimal))
     values[spelling.flags(pc.ends_with(text, "%"))] /= 100
-    return values, ~(good | absent)
+    return values, ~(readable | missing)
 
 
 def select(column: pa.Array, rows: np.ndarray) -> pa.Array:
+    """The cells where `rows` is true. The mask is made from its bits, since `pa.array` would import pandas."""
     bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
-    column = column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
-    return column.filter(pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits]))
+    mask = pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits])
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    return column.filter(mask)
 
 
 def booleans(column: pa.Array, na: frozenset[str]) -> Cells:
-    if is_numeric((column := plain(column)).type):
+    column = plain(column)
+    if is_numeric(column.type):
         return _floats(column), None
-    coded = as_text(column).dictionary_encode()
-    words, codes = pc.utf8_trim_whitespace(coded.dictionary), view(coded.indices, np.int32, -1)
-    true, false = spelling.among(words, _TRUE), spelling.among(words, _FALSE)
-    values = np.append(np.where(true, 1.0, np.where(false, 0.0, np.nan)), np.nan)
-    return values[codes], np.append(~(true | false | blank(words, na)), False)[codes]
+    encoded = as_text(column).dictionary_encode()
+    words = pc.utf8_trim_whitespace(encoded.dictionary)
+    is_true, is_false = spelling.among(words, _TRUE), spelling.among(words, _FALSE)
+    values = np.full(len(words), np.nan)
+    values[is_true] = 1.0
+    values[is_false] = 0.0
+    unreadable = ~(is_true | is_false | blank(words, na))
+    codes = view(encoded.indices, np.int32, -1)  # a null picks the entry that is appended below
+    return np.append(values, np.nan)[codes], np.append(unreadable, False)[codes]
 
 
 def times(column: pa.Array, na: frozenset[str]) -> Cells:
@@ -144,13 +164,20 @@ def times(column: pa.Array, na: frozenset[str]) -> Cells:
             return times(text.cast(kind), na)
         except pa.ArrowInvalid:
             pass
+    values = _written_dates(text)
+    return values, np.isnan(values) & ~blank(text, na)
+
+
+def _written_dates(text: pa.Array) -> np.ndarray:
+    """Seconds since 1970 of dates in other forms than ISO 8601, or NaN."""
     import pandas as pd
 
-    values, series = np.full(len(text), np.nan), text.to_pandas()
+    values = np.full(len(text), np.nan)
+    series = text.to_pandas()
     # 01/02/2024 could have its day or its month first, so it is not read. With dots, the day comes first.
     dated = spelling.matching(text, DATE) & ~spelling.matching(text, r"^\d\d?[-/]\d\d?[-/]")
     dotted = spelling.matching(text, r"^\d\d?\.")
     for rows, day_first in (dated & dotted, True), (dated & ~dotted, False):
         parsed = pd.to_datetime(series[rows], format="mixed", dayfirst=day_first, utc=True, errors="coerce")
         values[rows] = (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    return values, np.isnan(values) & ~blank(text, na)
+    return values

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -11,32 +11,61 @@ from streamreg.core.state import Saved
 
 # An expression is a column's name, a number, or a list of a function's name and its arguments.
 Expression = Any
-FUNCTIONS: dict[str, Any] = {
-    **{
-        name: getattr(np, name)
-        for name in [
-            "exp",
-            "expm1",
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-            "sqrt",
-            "abs",
-            "sin",
-            "cos",
-            "tan",
-            "tanh",
-            "sign",
-        ]
-    },
-    **{name: getattr(np, name) for name in ["floor", "ceil", "minimum", "maximum"]},
+FUNCTIONS: dict[str, np.ufunc] = {
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "tanh": np.tanh,
+    "sign": np.sign,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
 }
-OPERATORS: dict[str, Any] = {
-    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power, "%": np.mod},
-    **{"//": np.floor_divide, "negative": np.negative, "<": np.less, "<=": np.less_equal, ">": np.greater},
-    **{">=": np.greater_equal, "==": np.equal, "!=": np.not_equal, "&": np.logical_and, "|": np.logical_or},
+OPERATORS: dict[str, np.ufunc] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "%": np.mod,
+    "//": np.floor_divide,
+    "negative": np.negative,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "&": np.logical_and,
+    "|": np.logical_or,
 }
+_UFUNCS = FUNCTIONS | OPERATORS
+
+
+class Options(TypedDict, total=False):
+    """A basis's settings: those from the formula, and those that `Factor.settle` adds."""
+
+    degree: int  # poly and bs
+    raw: bool  # poly; accepted, as R has it, though the powers are always raw
+    df: int  # bs
+    knots: list[float]  # the inner ones
+    lower_bound: float
+    upper_bound: float
+    features: int  # rbf
+    bandwidth: float
+    seed: int
+    frequencies: list[list[float]]  # for each feature, one for each argument
+    phases: list[float]
+    centre: list[float]
 
 
 def columns_in(expression: Expression) -> Iterator[str]:
@@ -53,15 +82,21 @@ def renamed(expression: Expression, rename: Callable[[str], str]) -> Expression:
     return rename(expression) if isinstance(expression, str) else expression
 
 
-def evaluate(expression: Expression, values: dict[str, np.ndarray]) -> Any:
+def evaluate(expression: Expression, values: dict[str, np.ndarray]) -> np.ndarray:
+    """The expression's value in each row, given its columns' values. A constant has no dimensions."""
+    if isinstance(expression, str):
+        return values[expression]
     if not isinstance(expression, list):
-        return values[expression] if isinstance(expression, str) else float(expression)
-    arguments = [evaluate(argument, values) for argument in expression[1:]]
-    function = (FUNCTIONS | OPERATORS)[expression[0]]
+        return np.array(float(expression))
+    name, *operands = expression
+    function = _UFUNCS[name]
+    arguments = [evaluate(operand, values) for operand in operands]
     with np.errstate(all="ignore"):
+        # A ufunc would take a further argument as its output, and write over it.
         result = np.asarray(function(*arguments[: function.nin]), np.float64)
         for argument in arguments:  # what is missing stays so, though exp(-inf) and NaN > 0 have values
-            if not (finite := np.isfinite(argument)).all():
+            finite = np.isfinite(argument)
+            if not finite.all():
                 result = np.where(finite, result, np.nan)
     return result
 
@@ -73,7 +108,7 @@ class Factor(Saved):
     kind: str
     label: str
     arguments: list[Expression]
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
 
     @property
     def columns(self) -> list[str]:
@@ -81,79 +116,112 @@ class Factor(Saved):
 
     @property
     def needs_rows(self) -> bool:
-        given = self.options.keys()
-        return (
-            self.kind == "rbf"
-            and "bandwidth" not in given
-            or (self.kind == "bs" and not given >= {"knots", "lower_bound", "upper_bound"})
-        )
+        """Whether the formula leaves something to be taken from the leading rows."""
+        if self.kind == "rbf":
+            return "bandwidth" not in self.options
+        if self.kind == "bs":
+            return not self.options.keys() >= {"knots", "lower_bound", "upper_bound"}
+        return False
 
     def names(self) -> list[str]:
+        """The names of the columns that `evaluate` gives."""
+        options = self.options
         if self.kind == "poly":
-            return [self.label if k == 1 else f"{self.label}^{k}" for k in range(1, self.options["degree"] + 1)]
-        if self.kind in ("bs", "rbf"):
-            options = self.options
-            count = len(options["phases"]) if self.kind == "rbf" else len(options["knots"]) + options["degree"]
-            return [f"{self.label}[{k + 1}]" for k in range(count)]
-        return [self.label]
+            return [self.label, *(f"{self.label}^{power}" for power in range(2, options["degree"] + 1))]
+        if self.kind == "bs":
+            count = len(options["knots"]) + options["degree"]
+        elif self.kind == "rbf":
+            count = len(options["phases"])
+        else:
+            return [self.label]
+        return [f"{self.label}[{k + 1}]" for k in range(count)]
 
     def settle(self, values: dict[str, np.ndarray]) -> None:
         """Fix knots or random features for good, taking from the leading rows what was not given."""
-        options, points = self.options, np.empty((len(self.arguments), 0))
-        if self.needs_rows:
-            points = np.array([evaluate(argument, values) for argument in self.arguments])
-            points = points[:, np.isfinite(points).all(axis=0)]
-            if not points.size or (points.min(axis=1) == points.max(axis=1)).any():
-                remedy = "knots, lower_bound and upper_bound" if self.kind == "bs" else "a bandwidth"
-                raise StreamregError(f"{self.label} does not vary in the leading rows; give it {remedy}")
+        points = self._complete_points(values) if self.needs_rows else np.empty((len(self.arguments), 0))
         if self.kind == "bs":
-            low = options["lower_bound"] if "lower_bound" in options else float(points.min())
-            high = options["upper_bound"] if "upper_bound" in options else float(points.max())
-            if "knots" not in options:
-                inside = points[(points >= low) & (points <= high)]
-                shares = np.linspace(0, 1, options["df"] - options["degree"] + 2)[1:-1]
-                knots = np.quantile(inside, shares) if inside.size else low + shares * (high - low)
-                options["knots"] = [knot for knot in np.unique(knots).tolist() if low < knot < high]
-            elif not all(low < knot < high for knot in options["knots"]) or low >= high:
-                raise StreamregError(f"the knots of {self.label} must lie inside {low:g} to {high:g}; set its bounds")
-            options.update(lower_bound=low, upper_bound=high, knots=sorted(options["knots"]))
+            self._place_knots(points)
         elif self.kind == "rbf":
-            random, dimensions = np.random.default_rng(options["seed"]), len(self.arguments)
-            widths, centre = np.full(dimensions, options.get("bandwidth", 0.0), float), np.zeros(dimensions)
-            if self.needs_rows:  # about half the typical distance between standardised points
-                widths, centre = points.std(axis=1) * np.sqrt(dimensions / 2), points.mean(axis=1)
-            options["frequencies"] = (random.normal(size=(options["features"], dimensions)) / widths).tolist()
-            options.update(phases=random.uniform(0, 2 * np.pi, options["features"]).tolist(), centre=centre.tolist())
+            self._draw_features(points)
+
+    def _complete_points(self, values: dict[str, np.ndarray]) -> np.ndarray:
+        """The arguments' values, as (arguments, rows), in the rows that have them all."""
+        points = np.array([evaluate(argument, values) for argument in self.arguments])
+        points = points[:, np.isfinite(points).all(axis=0)]
+        if not points.size or (points.min(axis=1) == points.max(axis=1)).any():
+            remedy = "knots, lower_bound and upper_bound" if self.kind == "bs" else "a bandwidth"
+            raise StreamregError(f"{self.label} does not vary in the leading rows; give it {remedy}")
+        return points
+
+    def _place_knots(self, points: np.ndarray) -> None:
+        options = self.options
+        low = options["lower_bound"] if "lower_bound" in options else float(points.min())
+        high = options["upper_bound"] if "upper_bound" in options else float(points.max())
+        if "knots" not in options:
+            inside = points[(points >= low) & (points <= high)]
+            knot_count = options["df"] - options["degree"]
+            shares = np.linspace(0, 1, knot_count + 2)[1:-1]
+            knots = np.quantile(inside, shares) if inside.size else low + shares * (high - low)
+            options["knots"] = [knot for knot in np.unique(knots).tolist() if low < knot < high]
+        elif low >= high or not all(low < knot < high for knot in options["knots"]):
+            raise StreamregError(f"the knots of {self.label} must lie inside {low:g} to {high:g}; set its bounds")
+        options["lower_bound"] = low
+        options["upper_bound"] = high
+        options["knots"] = sorted(options["knots"])
+
+    def _draw_features(self, points: np.ndarray) -> None:
+        options = self.options
+        count, dimensions = options["features"], len(self.arguments)
+        if "bandwidth" in options:
+            bandwidths = np.full(dimensions, options["bandwidth"], float)
+            centre = np.zeros(dimensions)
+        else:  # about half the typical distance between standardised points
+            bandwidths = points.std(axis=1) * np.sqrt(dimensions / 2)
+            centre = points.mean(axis=1)
+        random = np.random.default_rng(options["seed"])
+        options["frequencies"] = (random.normal(size=(count, dimensions)) / bandwidths).tolist()
+        options["phases"] = random.uniform(0, 2 * np.pi, count).tolist()
+        options["centre"] = centre.tolist()
 
     def evaluate(self, values: dict[str, np.ndarray]) -> list[np.ndarray]:
-        x, *more = (evaluate(argument, values) for argument in self.arguments)
+        arguments = [evaluate(argument, values) for argument in self.arguments]
+        x = arguments[0]
         with np.errstate(all="ignore"):
             if self.kind == "poly":  # pow rounds once, where repeated products would round each time
-                return [x if k == 1 else x**k for k in range(1, self.options["degree"] + 1)]
+                return [x, *(x**power for power in range(2, self.options["degree"] + 1))]
             if self.kind == "bs":
                 return self._spline(x)
             if self.kind == "rbf":
-                waves = np.repeat(np.array(self.options["phases"])[:, None], len(x), axis=1)
-                along = zip([x, *more], np.array(self.options["frequencies"]).T, self.options["centre"], strict=True)
-                for column, frequencies, centre in along:
-                    waves += frequencies[:, None] * (column - centre)
-                return list(np.cos(waves, out=waves) * np.sqrt(2 / len(waves)))
+                return self._fourier_features(arguments)
         return [x]
 
     def outside(self, values: dict[str, np.ndarray]) -> int:
         """How many rows lie beyond a spline's bounds."""
         x = evaluate(self.arguments[0], values)
-        return int((((x < self.options["lower_bound"]) | (x > self.options["upper_bound"])) & np.isfinite(x)).sum())
+        beyond = (x < self.options["lower_bound"]) | (x > self.options["upper_bound"])
+        return int((beyond & np.isfinite(x)).sum())
+
+    def _fourier_features(self, arguments: list[np.ndarray]) -> list[np.ndarray]:
+        """√(2/n) cos(frequency · (x − centre) + phase), for each of the n features."""
+        phases = np.array(self.options["phases"])
+        by_argument = np.array(self.options["frequencies"]).T
+        angles = np.repeat(phases[:, None], len(arguments[0]), axis=1)
+        for x, frequencies, centre in zip(arguments, by_argument, self.options["centre"], strict=True):
+            angles += frequencies[:, None] * (x - centre)
+        return list(np.cos(angles, out=angles) * np.sqrt(2 / len(phases)))
 
     def _spline(self, x: np.ndarray) -> list[np.ndarray]:
         """B-splines without the first, which the intercept stands for. Beyond the bounds they go on straight."""
         from scipy.interpolate import BSpline
 
-        low, high, degree = (self.options[key] for key in ("lower_bound", "upper_bound", "degree"))
+        low, high = self.options["lower_bound"], self.options["upper_bound"]
+        degree = self.options["degree"]
         knots = [low] * (degree + 1) + self.options["knots"] + [high] * (degree + 1)
-        basis = BSpline(knots, np.eye(len(knots) - degree - 1)[:, 1:], degree)
+        spline_count = len(knots) - degree - 1
+        basis = BSpline(knots, np.eye(spline_count)[:, 1:], degree)
         inside = np.clip(x, low, high)
         columns = np.ascontiguousarray(basis(inside).T)
         beyond = np.flatnonzero(inside != x)
-        columns[:, beyond] += basis(inside[beyond], 1).T * (x - inside)[beyond]
+        slopes = basis(inside[beyond], nu=1).T
+        columns[:, beyond] += slopes * (x - inside)[beyond]
         return list(columns)

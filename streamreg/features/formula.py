@@ -2,29 +2,37 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, first_line, shown
-from streamreg.features.factors import FUNCTIONS, Expression, Factor
+from streamreg.features.factors import FUNCTIONS, Expression, Factor, Options, columns_in
 
-_SYMBOLS: dict[type, str] = {
-    **{
-        ast.Add: "+",
-        ast.Sub: "-",
-        ast.Mult: "*",
-        ast.Div: "/",
-        ast.Pow: "^",
-        ast.Mod: "%",
-        ast.FloorDiv: "//",
-        ast.BitAnd: "&",
-        ast.BitOr: "|",
-    },
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
+if TYPE_CHECKING:
+    from formulaic.parser.types import Factor as WrittenFactor
+    from formulaic.parser.types import Term as WrittenTerm
+
+_SYMBOLS: dict[type[ast.AST], str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.Pow: "^",
+    ast.Mod: "%",
+    ast.FloorDiv: "//",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
 }
 # For each basis: its options in positional order, with their defaults.
-_BASES: dict[str, dict[str, Any]] = {
+_BASES: dict[str, dict[str, object]] = {
     "poly": {"degree": 1, "raw": True},
     "bs": {"df": None, "knots": None, "degree": 3, "lower_bound": None, "upper_bound": None},
     "rbf": {"features": 200, "bandwidth": None, "seed": 0},
@@ -45,18 +53,37 @@ def parse(text: str) -> Formula:
         raise StreamregError("a formula cannot have '.'; for all other columns, give --target without a formula")
 
     try:
-        parsed: Any = formulaic.Formula(text, _ordering="none")
-        left, right = getattr(parsed, "lhs", []), getattr(parsed, "rhs", parsed)
-        sides = [[list(term.factors) for term in side] for side in (left, right)]
+        parsed = formulaic.Formula(text, _ordering="none")
+        left = _written_factors(getattr(parsed, "lhs", []))
+        right = _written_factors(getattr(parsed, "rhs", parsed))
     except Exception as error:  # its parser raises several kinds
         raise StreamregError(f"cannot read the formula {shown(text)}: {first_line(error)}") from None
-    responses, terms = ([[_factor(f) for f in term] for term in side if str(term[0]) != "1"] for side in sides)
-    if responses and (len(responses) > 1 or len(responses[0]) > 1 or responses[0][0].kind not in ("column", "value")):
-        raise StreamregError("the left side of a formula must be one column, or one function of columns")
-    return Formula(responses[0][0].arguments[0] if responses else None, terms, len(terms) < len(sides[1]))
+    responses, terms = _terms(left), _terms(right)
+    return Formula(_response(responses), terms, intercept=any(map(_is_intercept, right)))
 
 
-def _factor(factor: Any) -> Factor:
+def _written_factors(side: "Iterable[WrittenTerm]") -> "list[list[WrittenFactor]]":
+    return [list(term.factors) for term in side]
+
+
+def _is_intercept(term: "list[WrittenFactor]") -> bool:
+    return str(term[0]) == "1"
+
+
+def _terms(side: "list[list[WrittenFactor]]") -> list[list[Factor]]:
+    return [[_factor(factor) for factor in term] for term in side if not _is_intercept(term)]
+
+
+def _response(terms: list[list[Factor]]) -> Expression | None:
+    match terms:
+        case []:
+            return None
+        case [[Factor(kind="column" | "value") as factor]]:
+            return factor.arguments[0]
+    raise StreamregError("the left side of a formula must be one column, or one function of columns")
+
+
+def _factor(factor: "WrittenFactor") -> Factor:
     if factor.eval_method.value == "lookup":
         return Factor("column", factor.expr, [factor.expr])
     try:
@@ -68,13 +95,17 @@ def _factor(factor: Any) -> Factor:
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
-        self.quoted: dict[str, str] = {}
-        self.tree = ast.parse(re.sub("`([^`]*)`", self._quote, text).replace("^", "**"), mode="eval").body
+    """Reads one factor with Python's parser. A `quoted name` is no Python, so a placeholder stands in for it."""
 
-    def _quote(self, found: re.Match[str]) -> str:
-        self.quoted[name := f"_quoted_{len(self.quoted)}_"] = found[1]
-        return name
+    def __init__(self, text: str) -> None:
+        self.quoted: dict[str, str] = {}  # by placeholder
+        source = re.sub("`([^`]*)`", self._placeholder, text).replace("^", "**")
+        self.tree = ast.parse(source, mode="eval").body
+
+    def _placeholder(self, found: re.Match[str]) -> str:
+        placeholder = f"_quoted_{len(self.quoted)}_"
+        self.quoted[placeholder] = found[1]
+        return placeholder
 
     def _label(self, node: ast.expr) -> str:
         text = re.sub(r"\b(np|numpy)\.", "", ast.unparse(node).replace(" ** ", "^"))
@@ -88,32 +119,24 @@ class _Reader:
         else:
             if isinstance(node, ast.Call) and name in ("I", "C") and not node.keywords:
                 (node,) = node.args
-            factor = Factor("category" if name == "C" else "value", self._label(node), [self._expression(node)])
-        if not all(Factor("value", "", [argument]).columns for argument in factor.arguments):
-            raise StreamregError("it names no column")
+            kind = "category" if name == "C" else "value"
+            factor = Factor(kind, self._label(node), [self._expression(node)])
+        for argument in factor.arguments:
+            if not list(columns_in(argument)):
+                raise StreamregError("it names no column")
         return factor
 
     def _basis(self, name: str, call: ast.Call) -> Factor:
-        count = len(call.args) if name == "rbf" else 1
-        given = dict(zip(_BASES[name], call.args[count:], strict=False)) | {str(k.arg): k.value for k in call.keywords}
-        if not call.args or given.keys() - _BASES[name].keys():
-            raise StreamregError(f"{name} takes a column, and then {', '.join(_BASES[name])}")
-        options = _BASES[name] | {key: ast.literal_eval(value) for key, value in given.items()}
-        options = {key: value for key, value in options.items() if value is not None}
-        if name == "bs":
-            options.setdefault("df", options["degree"] + len(options.get("knots", ())))
-            options |= {key: float(options[key]) for key in ("lower_bound", "upper_bound") if key in options}
-            options |= {"knots": [float(knot) for knot in options["knots"]]} if "knots" in options else {}
-        for key, least in ("degree", 1), ("features", 1), ("df", options.get("degree", 1)):
-            if key in options and not (type(options[key]) is int and least <= options[key] <= limits.TERMS):
-                raise StreamregError(f"{key} must be a whole number from {least} to {limits.TERMS}")
-        if not (
-            options.get("bandwidth", 1) > 0 and type(options.get("seed", 0)) is int and options.get("seed", 0) >= 0
-        ):
-            raise StreamregError("bandwidth must be positive, and seed a whole number")
-        label = self._label(call.args[0] if name == "poly" else call)
-        label = f"({label})" if name == "poly" and isinstance(call.args[0], ast.BinOp) else label
-        return Factor(name, label, [self._expression(argument) for argument in call.args[:count]], options)
+        input_count = len(call.args) if name == "rbf" else 1
+        options = _options(name, call, input_count)
+        inputs = call.args[:input_count]
+        if name != "poly":
+            label = self._label(call)
+        elif isinstance(inputs[0], ast.BinOp):  # its powers are to read (a + b)^2
+            label = f"({self._label(inputs[0])})"
+        else:
+            label = self._label(inputs[0])
+        return Factor(name, label, [self._expression(node) for node in inputs], options)
 
     def _expression(self, node: ast.expr) -> Expression:
         match node:
@@ -136,7 +159,44 @@ class _Reader:
         raise ValueError(node)
 
 
+def _options(basis: str, call: ast.Call, input_count: int) -> Options:
+    """The options that follow a basis's inputs, with its defaults for the rest. None leaves one out."""
+    defaults = _BASES[basis]
+    given = dict(zip(defaults, call.args[input_count:], strict=False))
+    given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+    if not call.args or given.keys() - defaults.keys():
+        raise StreamregError(f"{basis} takes a column, and then {', '.join(defaults)}")
+    values = defaults | {key: ast.literal_eval(node) for key, node in given.items()}
+    options = cast(Options, {key: value for key, value in values.items() if value is not None})
+    if basis == "bs":
+        _complete_spline(options)
+    _check(options)
+    return options
+
+
+def _complete_spline(options: Options) -> None:
+    options.setdefault("df", options["degree"] + len(options.get("knots", ())))
+    if "lower_bound" in options:
+        options["lower_bound"] = float(options["lower_bound"])
+    if "upper_bound" in options:
+        options["upper_bound"] = float(options["upper_bound"])
+    if "knots" in options:
+        options["knots"] = [float(knot) for knot in options["knots"]]
+
+
+def _check(options: Options) -> None:
+    minimums = {"degree": 1, "features": 1, "df": options.get("degree", 1)}
+    for key, least in minimums.items():
+        count = options.get(key, least)
+        if type(count) is not int or not least <= count <= limits.TERMS:
+            raise StreamregError(f"{key} must be a whole number from {least} to {limits.TERMS}")
+    seed = options.get("seed", 0)
+    if options.get("bandwidth", 1) <= 0 or type(seed) is not int or seed < 0:
+        raise StreamregError("bandwidth must be positive, and seed a whole number")
+
+
 def _callee(node: ast.expr) -> str:
+    """The name of the function that a node calls, without any `np.`, or "" if it is no such call."""
     match node:
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="np" | "numpy"), attr=name)):
             return name

@@ -10,20 +10,26 @@ from streamreg.sources import spelling
 def _identity(label: str) -> str:
     """Yes, yes and TRUE are one class."""
     word = label.strip().casefold()
-    return (
-        "1"
-        if word in spelling.TRUE or word in ("1.0", "+1")
-        else "0"
-        if word in spelling.FALSE or word == "0.0"
-        else word
-    )
+    if word in spelling.TRUE or word in ("1.0", "+1"):
+        return "1"
+    if word in spelling.FALSE or word == "0.0":
+        return "0"
+    return word
 
 
-def _rank(label: str) -> tuple[int, float, str]:
+def _as_number(label: str) -> float | None:
     try:
-        return 0, float(_identity(label)), ""
+        return float(_identity(label))
     except ValueError:
-        return 1, 0.0, label.casefold()
+        return None
+
+
+def _sorts_after(label: str, other: str) -> bool:
+    """Numbers and booleans compare by value. If either label is some other word, both compare as text."""
+    number, other_number = _as_number(label), _as_number(other)
+    if number is None or other_number is None:
+        return label.casefold() > other.casefold()
+    return number > other_number
 
 
 @dataclass
@@ -32,10 +38,14 @@ class Labels(Saved):
     names: list[str] = field(default_factory=list)  # in order of arrival
 
     def index(self, label: str) -> int | None:
-        known = [_identity(name) for name in self.names]
-        return known.index(_identity(label)) if _identity(label) in known else None
+        identity = _identity(label)
+        for k, name in enumerate(self.names):
+            if _identity(name) == identity:
+                return k
+        return None
 
     def meet(self, labels: list[str], target: str) -> None:
+        """Take the first two classes among these labels of the column `target`."""
         for label in labels:
             if label and len(self.names) < 2 and self.index(label) is None:
                 self.names.append(label)
@@ -49,13 +59,12 @@ class Labels(Saved):
     def positive(self) -> int:
         """Which of `names` is the positive class. While there is only one, this is a guess."""
         if self.wanted is not None:
-            return int(self.index(self.wanted) != 0)
+            return 0 if self.index(self.wanted) == 0 else 1
         if len(self.names) == 2:
-            ranks = [_rank(name) for name in self.names]
-            if ranks[0][0] != ranks[1][0]:  # "yes" beside a word that is no boolean
-                return int(self.names[1].casefold() > self.names[0].casefold())
-            return int(ranks[1] > ranks[0])
-        return int(not self.names or _identity(self.names[0]) not in ("1", "y", "t"))
+            return 1 if _sorts_after(self.names[1], self.names[0]) else 0
+        if self.names and _identity(self.names[0]) in ("1", "y", "t"):
+            return 0
+        return 1
 
     def summary(self) -> dict[str, str | None]:
         names: list[str | None] = [*self.names, None, None]
