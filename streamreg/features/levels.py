@@ -1,5 +1,6 @@
 """Categorical columns: cells to level names, and names to the slots that models know them by."""
 
+import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -17,8 +18,11 @@ from streamreg.features import cells
 from streamreg.sources import spelling
 
 JOINER = "\x1f"  # between the levels of an interaction
-_WORDS = re.compile(r"[^\W\d_]\D{2,}")
-_BOOLEAN = re.compile("true|false", re.IGNORECASE)
+NO_SLOT = -1
+FEW_LEVELS = 16  # among fewer, "missing" included, TRUE is a boolean; among more it may be a code
+_WORD = re.compile(r"[^\W\d_]\D{2,}")  # a letter, then at least two characters and no digit
+_WHOLE_NUMBER = re.compile(r"^(-?[0-9]+)[.,]0+$")
+_ENCODED_AS_THEY_ARE = (pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64())
 
 
 @dataclass
@@ -33,56 +37,104 @@ class Coded:
 
     def take(self, rows: np.ndarray | None) -> "Coded":
         """These rows, with only their own levels, in order of first appearance."""
-        codes, order = _renumber(np.array(self.codes if rows is None else self.codes[rows], np.int32), len(self.names))
-        return Coded(codes, [self.names[k] for k in order.tolist()])
+        chosen = self.codes if rows is None else self.codes[rows]
+        codes, old_codes = _renumber(np.array(chosen, np.int32), len(self.names))
+        return Coded(codes, [self.names[code] for code in old_codes.tolist()])
 
     def crossed(self, other: "Coded") -> "Coded":
-        pairs, codes = np.unique(self.codes.astype(np.int64) * len(other.names) + other.codes, return_inverse=True)
-        both = ((self.names[k // len(other.names)], other.names[k % len(other.names)]) for k in pairs.tolist())
-        return Coded(codes, [a + JOINER + b if a and b else "" for a, b in both])
+        """The interaction: a level for each pair that occurs, which is missing if either part is."""
+        count = len(other.names)
+        pairs, codes = np.unique(self.codes.astype(np.int64) * count + other.codes, return_inverse=True)
+        parts = ((self.names[pair // count], other.names[pair % count]) for pair in pairs.tolist())
+        return Coded(codes, [left + JOINER + right if left and right else "" for left, right in parts])
 
 
 @kernel
 def _renumber(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    new, order, seen = np.full(count, -1, np.int32), np.empty(count, np.int64), 0
+    """Number the codes by first appearance, in place. Returns them, and the old code of each new one."""
+    new_codes = np.full(count, -1, np.int32)
+    old_codes = np.empty(count, np.int64)
+    seen = 0
     for i in range(len(codes)):
-        if new[codes[i]] < 0:
-            new[codes[i]], order[seen] = seen, codes[i]
+        code = codes[i]
+        if new_codes[code] < 0:
+            new_codes[code] = seen
+            old_codes[seen] = code
             seen += 1
-        codes[i] = new[codes[i]]
-    return codes, order[:seen]
+        codes[i] = new_codes[code]
+    return codes, old_codes[:seen]
 
 
-def coded(column: pa.Array, absent: frozenset[str]) -> Coded:
-    """Levels are text, so that 7, 7.0 and "7" are one level in any file format. `absent` words are missing."""
-    if not pa.types.is_dictionary(column.type):
-        simple = column.type in (pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64())
-        column = (column if simple else cells.as_text(column)).dictionary_encode()
-    values = column.dictionary
-    if pa.types.is_floating(values.type):
-        names = [str(int(v)) if v and v.is_integer() else "0" if v == 0 else str(v or "") for v in values.to_pylist()]
-        text = spelling.texts("" if name in ("inf", "-inf") else name for name in names)
-    else:
-        text = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells.as_text(values)), r"^(-?\d+)[.,]0+$", r"\1")
-    names = [name if not name or name.isascii() else _composed(name) for name in [*text.to_pylist(), ""]]
-    for k in np.flatnonzero(spelling.among(text, absent) | spelling.flags(text.is_null())).tolist():
+def level_name(text: str, absent: frozenset[str]) -> str:
+    """The level that a text stands for. It is "", missing, for the lower-case words in `absent` in any case."""
+    name = text.strip()
+    whole_number = _WHOLE_NUMBER.match(name)
+    if whole_number:
+        name = whole_number[1]
+    if name.lower() in absent:
+        return ""
+    return name if name.isascii() else _composed(name)
+
+
+def level_names(texts: pa.Array, absent: frozenset[str]) -> list[str]:
+    """`level_name` of each text, and "" for a null. Calling it on each would take up to twice as long."""
+    texts = pc.utf8_trim_whitespace(texts)
+    texts = pc.replace_substring_regex(texts, _WHOLE_NUMBER.pattern, r"\1")
+    names = texts.to_pylist()
+    is_missing = spelling.among(texts, absent) | spelling.flags(texts.is_null())
+    for k in np.flatnonzero(is_missing).tolist():
         names[k] = ""
-    if len(names) < 16:
-        names = [name.lower() if _BOOLEAN.fullmatch(name) else name for name in names]
-    return Coded(cells.view(column.indices.cast(pa.int32()), np.int32, len(names) - 1), names)
+    return [name if name.isascii() else _composed(name) for name in names]
 
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\u00a0", " "))
 
 
+def lower_if_boolean(name: str) -> str:
+    """True and TRUE as Arrow spells a boolean, so that the file format does not matter."""
+    lower = name.lower()
+    return lower if lower in ("true", "false") else name
+
+
+def coded(column: pa.Array, absent: frozenset[str]) -> Coded:
+    """Levels are text, so that 7, 7.0 and "7" are one level in any file format. `absent` words are missing."""
+    if not pa.types.is_dictionary(column.type):
+        if column.type not in _ENCODED_AS_THEY_ARE:
+            column = cells.as_text(column)
+        column = column.dictionary_encode()
+    values = column.dictionary
+    if pa.types.is_floating(values.type):
+        texts = spelling.texts(map(_float_text, values.to_pylist()))
+    else:
+        texts = cells.as_text(values)
+    names = level_names(texts, absent)
+    null_code = len(names)
+    names.append("")
+    if len(names) < FEW_LEVELS:
+        names = [lower_if_boolean(name) for name in names]
+    return Coded(cells.view(column.indices.cast(pa.int32()), np.int32, null_code), names)
+
+
+def _float_text(value: float | None) -> str:
+    if value is None or math.isinf(value):
+        return ""
+    return str(int(value)) if value.is_integer() else str(value)
+
+
 def _word(name: str) -> str | None:
     """What Male, male and MALE share. Short codes, such as the genotypes Aa and AA, and ids keep their case."""
-    if not _WORDS.fullmatch(name) or not (
-        name.islower() or name.isupper() or name.istitle() or name == name.capitalize()
-    ):
+    if not _WORD.fullmatch(name):
+        return None
+    has_usual_case = name.islower() or name.isupper() or name.istitle() or name == name.capitalize()
+    if not has_usual_case:
         return None
     return unicodedata.normalize("NFKC", name).casefold()
+
+
+def caseless(name: str) -> str:
+    """A text that is equal for two names just when they are one level."""
+    return _word(name) or name
 
 
 def in_order(names: list[str]) -> list[str]:
@@ -109,26 +161,43 @@ class Levels(Saved):
         self._words: dict[str | None, int] = {word: slot for name, slot in self.slots.items() if (word := _word(name))}
 
     def find(self, names: list[str], layout: Layout | None) -> np.ndarray:
-        """The slots of these levels. New ones get a slot in `layout`; without one, -1."""
+        """The slots of these levels. New ones get a slot in `layout`; without one, NO_SLOT."""
         known = self.slots
-        return np.array([known[name] if name in known else self._meet(name, layout) for name in names], np.int32)
+        return np.array([known[name] if name in known else self.slot(name, layout) for name in names], np.int32)
 
-    def _meet(self, name: str, layout: Layout | None) -> int:
-        if (word := _word(name)) in self._words:
+    def slot(self, name: str, layout: Layout | None) -> int:
+        """`find` for one level."""
+        if name in self.slots:
+            return self.slots[name]
+        word = _word(name)
+        if word in self._words:
             return self._words[word]
-        if layout is not None and self.hashed < 0:
+        if self.hashed < 0:
+            if layout is None:
+                return self._slot_in_other_case(name)
             if len(self.slots) <= limits.NAMED_LEVELS:
-                self.slots[name] = layout.slot_count
-                self._words |= {word: layout.slot_count} if word else {}
-                layout.slot_count += 1
-                return self.slots[name]
+                return self._add(name, word, layout)
             self.hashed = layout.slot_count
             layout.slot_count += limits.HASHED_LEVELS
-        if self.hashed >= 0:
-            return self.hashed + xxhash.xxh3_64_intdigest((word or name).encode()) % limits.HASHED_LEVELS
-        others = {self.slots.get(name.upper()), self.slots.get(name.lower())} - {None}  # ua for UA
-        return others.pop() or -1 if len(others) == 1 else -1
+        digest = xxhash.xxh3_64_intdigest((word or name).encode(errors="replace"))
+        return self.hashed + digest % limits.HASHED_LEVELS
+
+    def _add(self, name: str, word: str | None, layout: Layout) -> int:
+        slot = layout.slot_count
+        layout.slot_count += 1
+        self.slots[name] = slot
+        if word:
+            self._words[word] = slot
+        return slot
+
+    def _slot_in_other_case(self, name: str) -> int:
+        """In a prediction an unseen ua stands for UA, unless it could stand for two levels."""
+        candidates = {self.slots[other] for other in (name.upper(), name.lower()) if other in self.slots}
+        if len(candidates) == 1:
+            return candidates.pop()
+        return NO_SLOT
 
     def twins(self) -> list[str]:
         """Some levels that differ only in letter case."""
-        return [f"{name} and {name.upper()}" for name in self.slots if name != name.upper() in self.slots][:3]
+        not_upper = (name for name in self.slots if name != name.upper())
+        return [f"{name} and {name.upper()}" for name in not_upper if name.upper() in self.slots][:3]
