@@ -1,7 +1,8 @@
 """The learners as River estimators, and our sources as River streams."""
 
 import math
-from collections.abc import Iterator
+import struct
+from collections.abc import Hashable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -10,17 +11,38 @@ import numpy as np
 from river import base
 
 from streamreg.core.arrays import floats, sample_weights, vector
-from streamreg.core.block import Block, Layout
+from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, shown
-from streamreg.features.levels import Levels
+from streamreg.features.records import Record, RecordEncoder
 from streamreg.online import fields
-from streamreg.online.dicts import Rows
+from streamreg.online.buffer import RowBuffer
 from streamreg.online.learners import DEFAULT_RIDGE
 from streamreg.online.weights import Weights
 
 __all__ = ["LMSRegressor", "LogisticSGDClassifier", "RidgeSGDRegressor", "iter_rows"]
 _NAN, _INF = math.nan, math.inf
 _CLASSES = {True: 1.0, False: 0.0, -1: 0.0, None: _NAN}
+
+# pandas, Polars and Arrow are all optional, so their types cannot be named.
+Frame = Any
+Series = Any
+
+
+class _ColumnNames:
+    """Lists a pandas frame's names. That costs more than learning a small batch, and slices of a frame share them."""
+
+    def __init__(self) -> None:
+        self._index: object = None
+        self._names: list[Hashable] = []
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _ColumnNames, ()  # so that a pickle does not need pandas
+
+    def of(self, frame: Frame) -> list[Hashable]:
+        index = frame.columns
+        if not index.is_(self._index):
+            self._index, self._names = index, index.tolist()
+        return self._names
 
 
 class _Wrapper(base.Estimator):
@@ -37,94 +59,124 @@ class _Wrapper(base.Estimator):
     ) -> None:
         self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
         self.standardize, self.intercept = standardize, intercept
-        layout = Layout()
-        self._rows = Rows(Weights(self._loss, lr, l1, l2, batch_size, intercept, standardize), Levels(layout), layout)
+        self._buffer = RowBuffer(Weights(self._loss, lr, l1, l2, batch_size, intercept, standardize))
+        self._encoder = RecordEncoder(standardized=bool(standardize) or lr == "auto")
+        self._column_names = _ColumnNames()
 
     @property
-    def weights(self) -> dict[Any, float]:
-        """The coefficients by key, in the features' own units. A string value's is named `key[value]`."""
-        return self._rows.coefficients()[1]
+    def weights(self) -> dict[Hashable, float]:
+        """The coefficients by key, in the features' own units. A level's is named `key[level]`."""
+        return self._encoder.coefficients(self._buffer.weights.linear())
 
     coef_ = weights
 
     @property
     def intercept_(self) -> float:
-        return self._rows.coefficients()[0]
+        return self._buffer.weights.linear().intercept
 
-    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+    def _run(self, x: Record, y: float, w: float) -> float:
+        """Predict a row, and learn it unless `y` is NaN. Returns NaN if the learner diverges."""
+        buffer = self._buffer
+        # The usual row has a number for each dense column, and no more. A dict's subclass may invent absent keys.
+        if len(x) == buffer.width and type(x) is dict:
+            try:
+                buffer.write(y, w, *self._encoder.dense_values(x))
+            except (KeyError, struct.error):
+                pass
+            else:
+                return buffer.step(buffer.dense_call)
+        encoder = self._encoder
+        learning = w > 0 and not math.isnan(y)
+        values, terms = encoder.encode(x, learning)
+        return buffer.run(y, w, values, terms, encoder.layout.slot_count)
+
+    def learn_one(self, x: Record, y: Any, w: float = 1.0) -> None:
+        """Learn the features `x` and the target `y`, with the weight `w`. A missing target changes nothing."""
         if not 0 <= w < _INF:
             raise StreamregError(f"the weight is {w!r}; it must be finite and at least 0")
         if y.__class__ is not float or self._loss:
             y = self._target(y)
-        if (prediction := self._rows.run(x, y, w)) != prediction:
-            raise self._rows.weights.diverged()
+        prediction = self._run(x, y, w)
+        if prediction != prediction:  # NaN
+            raise self._buffer.weights.diverged()
 
     def _target(self, y: Any) -> float:
+        if y is None or str(y) == "<NA>":
+            return _NAN
         try:
-            return _NAN if y is None or str(y) == "<NA>" else float(y)
+            return float(y)
         except (TypeError, ValueError):
             raise StreamregError(f"the target is {shown(y)}; a regressor needs a number") from None
 
-    def _targets(self, y: Any, rows: int) -> np.ndarray:
+    def _targets(self, y: Series, rows: int) -> np.ndarray:
         return vector(y, rows, "y")
 
-    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+    def learn_many(self, X: Frame, y: Series, w: Series | float | None = None) -> None:
         """The same as `learn_one` on each row, in order."""
         rows = len(X)
+        weights = None
         if w is not None:
-            w = sample_weights(np.full(rows, float(w)) if np.ndim(w) == 0 else w, rows, "w")
-        self._many(X, self._targets(y, rows), w)
+            weights = sample_weights(np.full(rows, float(w)) if np.ndim(w) == 0 else w, rows, "w")
+        self._run_many(X, self._targets(y, rows), weights)
 
-    def _many(self, X: Any, y: np.ndarray, w: np.ndarray | None) -> np.ndarray:
-        rows = self._rows
-        if (matrix := self._matrix(X)) is not None:
-            return rows.weights.learn(Block(matrix, np.empty((0, len(y)), np.int32), y, w))
-        frame, out = nw.from_native(X, eager_only=True), np.empty(len(y))
+    def _run_many(self, X: Frame, y: np.ndarray, w: np.ndarray | None) -> np.ndarray:
+        matrix = self._matrix(X)
+        if matrix is not None:
+            no_slots = np.empty((0, len(y)), np.int32)
+            return self._buffer.weights.learn(Block(matrix, no_slots, y, w))
+        frame = nw.from_native(X, eager_only=True)
+        predictions = np.empty(len(y))
         for i, x in enumerate(frame.iter_rows(named=True)):
-            out[i] = rows.run(x, y[i], 1.0 if w is None else w[i])
-            if out[i] != out[i]:
-                raise rows.weights.diverged()
+            predictions[i] = prediction = self._run(x, y[i], 1.0 if w is None else w[i])
+            if math.isnan(prediction):
+                raise self._buffer.weights.diverged()
             if i == 0 and len(y) > 1 and self._matrix(X) is not None:  # the first row has named the columns
-                out[1:] = self._many(frame[1:].to_native(), y[1:], None if w is None else w[1:])
+                predictions[1:] = self._run_many(frame[1:].to_native(), y[1:], None if w is None else w[1:])
                 break
-        return out
+        return predictions
 
-    def _matrix(self, X: Any) -> np.ndarray | None:
+    def _matrix(self, X: Frame) -> np.ndarray | None:
         """The frame's columns in the model's order, if they are all numbers that it knows as dense."""
-        columns = self._rows.columns
-        frame = X if hasattr(X, "iloc") else nw.from_native(X, eager_only=True)
-        # Listing pandas' names costs more than learning a small batch, and slices of one frame share them.
-        if frame is not X or not frame.columns.is_(self._rows._index):
-            self._rows._index, self._rows._names = (
-                (frame.columns, frame.columns.tolist()) if frame is X else (None, frame.columns)
-            )
-        names = self._rows._names
+        columns = self._encoder.columns
+        is_pandas = _is_pandas(X)
+        frame = X if is_pandas else nw.from_native(X, eager_only=True)
+        names = self._column_names.of(frame) if is_pandas else frame.columns
         in_order = names == list(columns)
-        if not (in_order or all(name in columns for name in names)):
+        if not in_order and not all(name in columns for name in names):
             return None
         values = frame.to_numpy()
         if values.dtype != np.float64:
             if not all(dtype.is_numeric() or dtype == nw.Boolean for dtype in nw.from_native(X).schema.dtypes()):
                 return None
-            values = floats(X if frame is X else values, "X")
-        if in_order and (values.flags.f_contiguous or values.flags.c_contiguous or values.strides[0] == 8):
+            values = floats(X if is_pandas else values, "X")
+        readable_in_place = values.flags.forc or values.strides[0] == values.itemsize
+        if in_order and readable_in_place:
             return values.T
-        matrix = np.full((len(columns), len(values)), self._rows.absent)
+        matrix = np.full((len(columns), len(values)), self._encoder.absent)
         matrix[[columns[name] for name in names]] = values.T
         return matrix
 
-    def _predict_many(self, X: Any) -> np.ndarray:
-        return self._many(X, np.full(len(X), _NAN), None)
+    def _predict_many(self, X: Frame) -> np.ndarray:
+        return self._run_many(X, np.full(len(X), _NAN), None)
 
 
-def _answer(X: Any, values: np.ndarray | dict[Any, np.ndarray]) -> Any:
-    """A series, or a frame, of the same library as X."""
-    if hasattr(X, "iloc"):
-        return (type(X) if isinstance(values, dict) else X._constructor_sliced)(values, index=X.index)
-    backend = nw.get_native_namespace(X)
-    if isinstance(values, dict):
-        return nw.from_dict({str(key): column for key, column in values.items()}, backend=backend).to_native()
-    return nw.new_series("prediction", values, backend=backend).to_native()
+def _is_pandas(X: Frame) -> bool:
+    return hasattr(X, "iloc")
+
+
+def _series_like(X: Frame, values: np.ndarray) -> Series:
+    """A series of the same library as X."""
+    if _is_pandas(X):
+        return X._constructor_sliced(values, index=X.index)  # how pandas lets a subclass name its series
+    return nw.new_series("prediction", values, backend=nw.get_native_namespace(X)).to_native()
+
+
+def _frame_like(X: Frame, columns: dict[bool, np.ndarray]) -> Frame:
+    """A frame of the same library as X. Only pandas allows names that are not text."""
+    if _is_pandas(X):
+        return type(X)(columns, index=X.index)
+    named = {str(label): column for label, column in columns.items()}
+    return nw.from_dict(named, backend=nw.get_native_namespace(X)).to_native()
 
 
 class LMSRegressor(_Wrapper, base.Regressor):
@@ -133,17 +185,25 @@ class LMSRegressor(_Wrapper, base.Regressor):
     Parameters
     ----------
     lr
-        "auto", or a number for the textbook step.
+        The learning rate. "auto" runs several rates side by side and blends them by their recent loss. A positive
+        number gives the textbook step at that rate.
     l1
-        The L1 penalty.
+        The strength of the L1 penalty, which sets weak weights to zero.
     l2
-        The L2 penalty.
+        The strength of the L2 penalty, which shrinks all weights.
     batch_size
         How many rows pass between changes of the weights.
     standardize
         Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
     intercept
-        Whether to fit one.
+        Whether to fit an intercept.
+
+    Attributes
+    ----------
+    weights
+        The coefficients by key, in the features' own units. A level's is named `key[level]`.
+    intercept_
+        The intercept.
 
     Examples
     --------
@@ -156,15 +216,49 @@ class LMSRegressor(_Wrapper, base.Regressor):
 
     """
 
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        return self._rows.run(x, _NAN, 1.0)
+    def predict_one(self, x: Record) -> float:
+        return self._run(x, _NAN, 1.0)
 
-    def predict_many(self, X: Any) -> Any:
-        return _answer(X, self._predict_many(X))
+    def predict_many(self, X: Frame) -> Series:
+        return _series_like(X, self._predict_many(X))
 
 
 class RidgeSGDRegressor(LMSRegressor):
-    """`LMSRegressor` with an L2 penalty by default."""
+    """`LMSRegressor` with an L2 penalty by default.
+
+    Parameters
+    ----------
+    lr
+        The learning rate. "auto" runs several rates side by side and blends them by their recent loss. A positive
+        number gives the textbook step at that rate.
+    l1
+        The strength of the L1 penalty, which sets weak weights to zero.
+    l2
+        The strength of the L2 penalty, which shrinks all weights. With 0, this is `LMSRegressor`.
+    batch_size
+        How many rows pass between changes of the weights.
+    standardize
+        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
+    intercept
+        Whether to fit an intercept.
+
+    Attributes
+    ----------
+    weights
+        The coefficients by key, in the features' own units. A level's is named `key[level]`.
+    intercept_
+        The intercept.
+
+    Examples
+    --------
+
+    >>> model = RidgeSGDRegressor(l2=1.0)
+    >>> for i in range(2000):
+    ...     model.learn_one({"x": i % 10}, 3 * (i % 10))
+    >>> 0 < model.weights["x"] < 3
+    True
+
+    """
 
     def __init__(
         self,
@@ -179,7 +273,41 @@ class RidgeSGDRegressor(LMSRegressor):
 
 
 class LogisticSGDClassifier(_Wrapper, base.Classifier):
-    """Logistic regression on the labels False and True. Its parameters are those of `LMSRegressor`."""
+    """Logistic regression on the labels False and True, that needs no scaler, encoder or learning rate.
+
+    Parameters
+    ----------
+    lr
+        The learning rate. "auto" runs several rates side by side and blends them by their recent loss. A positive
+        number gives the textbook step at that rate.
+    l1
+        The strength of the L1 penalty, which sets weak weights to zero.
+    l2
+        The strength of the L2 penalty, which shrinks all weights.
+    batch_size
+        How many rows pass between changes of the weights.
+    standardize
+        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
+    intercept
+        Whether to fit an intercept.
+
+    Attributes
+    ----------
+    weights
+        The coefficients by key, in the features' own units. A level's is named `key[level]`.
+    intercept_
+        The intercept.
+
+    Examples
+    --------
+
+    >>> model = LogisticSGDClassifier()
+    >>> for i in range(200):
+    ...     model.learn_one({"plan": ["Free", "Paid"][i % 2]}, i % 2 == 1)
+    >>> model.predict_one({"plan": "PAID"})
+    True
+
+    """
 
     _loss = fields.LOGISTIC
 
@@ -190,26 +318,27 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
             return _NAN
         raise StreamregError(f"the label is {shown(y)}; give True or False, or wrap this in OneVsRestClassifier")
 
-    def _targets(self, y: Any, rows: int) -> np.ndarray:
+    def _targets(self, y: Series, rows: int) -> np.ndarray:
         labels = vector(y, rows, "y")
-        if (odd := labels * (labels * labels - 1)).any():  # anything but -1, 0 and 1
-            for label in labels[odd != 0]:
-                self._target(label)
+        unusual = labels * (labels * labels - 1)  # zero just for -1, 0 and 1, and quicker than np.isin
+        if unusual.any():
+            for label in labels[unusual != 0]:
+                self._target(label)  # raises unless it is missing
         return np.maximum(labels, 0)
 
-    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        p = self._rows.run(x, _NAN, 1.0)
+    def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
+        p = self._run(x, _NAN, 1.0)
         return {False: 1 - p, True: p}
 
-    def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> bool:
-        return self._rows.run(x, _NAN, 1.0) > 0.5
+    def predict_one(self, x: Record, **kwargs: Any) -> bool:
+        return self._run(x, _NAN, 1.0) > 0.5
 
-    def predict_proba_many(self, X: Any) -> Any:
+    def predict_proba_many(self, X: Frame) -> Frame:
         p = self._predict_many(X)
-        return _answer(X, {False: 1 - p, True: p})
+        return _frame_like(X, {False: 1 - p, True: p})
 
-    def predict_many(self, X: Any) -> Any:
-        return _answer(X, self._predict_many(X) > 0.5)
+    def predict_many(self, X: Frame) -> Series:
+        return _series_like(X, self._predict_many(X) > 0.5)
 
 
 def iter_rows(source: Any, target: str, **keywords: Any) -> Iterator[tuple[dict[str, Any], Any]]:
