@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 import subprocess
 import sys
 
@@ -82,6 +83,24 @@ def test_a_missing_extra_names_its_install_command(cli, data, monkeypatch):
 def test_each_flag_is_a_keyword(name):
     flags = {flag.removeprefix("no_") for flag in inspect.signature(getattr(commands, name)).parameters} - {"json"}
     assert flags == inspect.signature(getattr(sr, name)).parameters.keys() - {"callback", "progress"}
+
+
+@pytest.mark.parametrize("command", ["", "fit", "solve", "predict", "show", "merge"])
+def test_help_shows_no_python_types(cli, command):
+    status, out, _ = cli(*command.split(), "--help")
+    assert (status, out.startswith("Usage: streamreg")) == (0, True)
+    assert not set("<>{}") & set(out)
+
+
+def test_each_public_parameter_is_documented():
+    from streamreg import river
+
+    public = [getattr(sr, name) for name in sr.__all__] + [getattr(river, name) for name in river.__all__]
+    functions = [item for item in public if item not in (sr.Run, sr.Model, sr.Solution, sr.StreamregError)]
+    functions += [sr.Run.predict, sr.Run.save, sr.LMS.fit, sr.LMS.score, sr.LogisticSGD.partial_fit, sr.Moments.update]
+    for function in functions:
+        for name in inspect.signature(function).parameters.keys() - {"self"}:
+            assert re.search(rf"\b{name}\b", function.__doc__), (function, name)
 
 
 def test_help_loads_nothing_heavy():

@@ -6,6 +6,7 @@ import pytest
 from support import table
 
 import streamreg as sr
+from streamreg.river import iter_rows
 
 FRAME = table()
 
@@ -43,6 +44,24 @@ def test_one_output_row_for_each_input_row(run, write, tmp_path, name):
 def test_an_absent_column_is_an_error(run, source):
     with pytest.raises(sr.StreamregError, match="no column 'b'"):
         run.predict(source)
+
+
+def test_every_verb_treats_a_bad_dict_alike():
+    records = [{"x": x, "y": 2 * x} for x in range(20)] + [{"x": "oops", "y": 1}]
+    solved = sr.solve(records, "y")
+    assert solved.rows["skipped"] == sr.fit(records, "y").rows["skipped"] == {"unreadable value": 1}
+    assert solved.predict(records)[-2:] == pytest.approx([38, np.nan], nan_ok=True)
+    assert len(list(iter_rows(records, "y"))) == 20
+
+
+def test_a_run_is_read_only():
+    run = sr.fit({"x": [1, 2, 3], "y": [2, 4, 7]}, "y")
+    before = run.summary()
+    run.online.partial_fit([[9]], [0])
+    run.moments.update([[9]], [0])
+    with pytest.raises(AttributeError):
+        run.reference = None
+    assert run.summary() == before
 
 
 def test_kept_text_stays_text_in_a_spreadsheet(run, tmp_path):

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import typer
 
 import streamreg
 from streamreg.cli import options as o
+from streamreg.cli.help import Command
 from streamreg.core.errors import StreamregError
 
 app = typer.Typer(
@@ -15,13 +17,17 @@ app = typer.Typer(
     epilog="Start with: streamreg fit data.csv --target price --out price.model",
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
 
-def _examples(*lines: str) -> str:
-    return "\n\n".join(["Examples:", *lines])
+def _command(*examples: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        return app.command(cls=Command, epilog="\n".join(examples), short_help=function.__doc__)(function)
+
+    return register
 
 
 def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +51,7 @@ def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
     return keywords
 
 
-def _print(run: Any, json: bool, crowded: bool = False, every_term: bool = False) -> None:
+def _print(run: "streamreg.Run", json: bool, crowded: bool = False, every_term: bool = False) -> None:
     """`crowded` says that standard output already carries rows."""
     from streamreg.monitor import words
 
@@ -54,7 +60,9 @@ def _print(run: Any, json: bool, crowded: bool = False, every_term: bool = False
         return
     from streamreg.monitor import terminal
 
-    terminal.print_summary(terminal.console(crowded), run.summary(), lambda: run.reference.inference(), every_term)
+    terminal.print_summary(
+        terminal.console(crowded), run.summary(), None if run.reference is None else run.reference.inference, every_term
+    )
 
 
 def _version(asked: bool) -> None:
@@ -70,12 +78,10 @@ def _root(
     pass
 
 
-@app.command(
-    epilog=_examples(
-        "streamreg fit 'trips/*.parquet' --target fare --out fare.model",
-        "streamreg fit flights.csv --target late --model logistic -x distance -c month",
-        "streamreg fit events.jsonl --follow --target y --id key --predictions - --serve 9108",
-    )
+@_command(
+    "streamreg fit 'trips/*.parquet' --target fare --out fare.model",
+    "streamreg fit flights.csv --target late --model logistic -x distance -c month",
+    "streamreg fit events.jsonl --follow --target y --id key --predictions - --serve 9108",
 )
 def fit(
     source: o.Sources,
@@ -132,12 +138,10 @@ def fit(
         raise typer.Exit(128 + fitting.interrupted_by)
 
 
-@app.command(
-    epilog=_examples(
-        "streamreg solve sales.csv --target revenue",
-        "streamreg solve 'genes/*.parquet' --target trait --l1 cv --out trait.model",
-        "streamreg solve flights.csv --formula 'arr_delay ~ dep_delay + bs(distance, df=5) + C(month)'",
-    )
+@_command(
+    "streamreg solve sales.csv --target revenue",
+    "streamreg solve 'genes/*.parquet' --target trait --l1 cv --out trait.model",
+    "streamreg solve flights.csv --formula 'arr_delay ~ dep_delay + bs(distance, df=5) + C(month)'",
 )
 def solve(
     source: o.Sources,
@@ -173,7 +177,7 @@ def solve(
     _print(streamreg.solve(source, target, progress=True, **keywords), json)
 
 
-@app.command(epilog=_examples("streamreg predict fare.model new.csv --keep trip_id --out fares.parquet"))
+@_command("streamreg predict fare.model new.csv --keep trip_id --out fares.parquet")
 def predict(
     model_file: o.ModelFile,
     source: o.Sources,
@@ -203,7 +207,7 @@ def predict(
         print(f"wrote predictions for {counts['rows']:,} rows{blank}", file=sys.stderr)
 
 
-@app.command(epilog=_examples("streamreg show fare.model --html fare.html"))
+@_command("streamreg show fare.model --html fare.html")
 def show(
     model_file: o.ModelFile,
     json: o.Json = False,
@@ -225,7 +229,7 @@ def show(
         _print(run, json, every_term=all)
 
 
-@app.command(epilog=_examples("streamreg merge monday.model tuesday.model --out week.model"))
+@_command("streamreg merge monday.model tuesday.model --out week.model")
 def merge(models: o.ModelFiles, out: o.MergeOut, overwrite: o.Overwrite = False, json: o.Json = False) -> None:
     """Join models that were solved apart into exactly the fit of all their rows."""
     _print(streamreg.merge(models, out=out, overwrite=overwrite), json)

@@ -117,7 +117,7 @@ def _times_two_to(typing: Any, value: Any, rounded: Any) -> Any:
 
 
 @intrinsic
-def apart(typing: Any) -> Any:
+def never_inline(typing: Any) -> Any:
     """Keep the calling function out of its callers, whose hot loops would lose registers to it."""
     return types.void(), lambda context, builder, signature, values: builder.function.attributes.add("noinline")
 

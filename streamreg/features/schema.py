@@ -62,10 +62,6 @@ class Schema:
     def needs_rows(self) -> bool:
         return any(factor.needs_rows for recipe in self.recipes for factor in recipe)
 
-    @property
-    def absent(self) -> frozenset[str]:
-        return self.vocabulary.na
-
     def is_categorical(self, factor: Factor) -> bool:
         return factor.kind == "category" or (factor.kind == "column" and self.kinds[factor.label] == CATEGORY)
 
@@ -150,17 +146,16 @@ class Schema:
         if column.type == cells.FLOAT and not self.vocabulary.na:
             return cells.view(column, np.float64, np.nan), None
         if kind == BOOLEAN:
-            return cells.booleans(column, self.absent)
+            return cells.booleans(column, self.vocabulary)
         if kind == TIME or (name == self.time and kind != NUMBER):
-            return cells.times(column, self.absent)
-        return cells.numbers(column, batch.decimals.get(name), self.absent)
+            return cells.times(column, self.vocabulary)
+        return cells.numbers(column, batch.decimals.get(name), self.vocabulary)
 
     def coded(self, batch: Batch, name: str) -> levels.Coded:
         if name not in batch.columns:
             return levels.Coded(np.zeros(batch.rows, np.int32), [""])
-        return levels.coded(
-            batch.columns[name], self.vocabulary.missing_levels.difference(self.meaningful.get(name, ())) | self.absent
-        )
+        missing = self.vocabulary.missing_levels.difference(self.meaningful.get(name, ()))
+        return levels.coded(batch.columns[name], missing | self.vocabulary.na)
 
     def is_informative(self, batch: Batch) -> bool:
         """Whether a batch has the first value of a column, or the first row of a class."""
@@ -169,7 +164,7 @@ class Schema:
             unknown = self.kinds.get(name) == UNKNOWN or (
                 known is not None and name not in known and len(known) < limits.COLUMNS
             )
-            if unknown and kinds.has_values(column, self.absent):
+            if unknown and kinds.has_values(column, self.vocabulary):
                 return True
         if self.labels is not None and not self.labels.is_complete:
             return any(
@@ -196,7 +191,7 @@ class Schema:
         return pa.concat_arrays(columns) if len(columns) > 1 else columns[0], untyped
 
     def _kind(self, column: pa.Array, untyped: bool) -> str:
-        return kinds.kind_of(column, untyped, self.absent)
+        return kinds.kind_of(column, untyped, self.vocabulary)
 
     def observe(self, batches: list[Batch]) -> None:
         """Decide the kind of each column that has its first values in these batches."""
@@ -215,7 +210,7 @@ class Schema:
             kind = self._kind(*found) if before == UNKNOWN else before
             if name == self.target and isinstance(self.response, str):
                 kind = self._target_kind(kind)
-            elif name not in asked and (reason := kinds.unfit(name, found[0], kind, self.absent)):
+            elif name not in asked and (reason := kinds.unfit(name, found[0], kind, self.vocabulary)):
                 self.left_out[name] = reason
                 self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
                 del self.kinds[name]
@@ -224,7 +219,7 @@ class Schema:
                 kind = NUMBER
             if kind == NESTED:
                 raise StreamregError(f"column {shown(name)} holds lists or records; give it as plain columns")
-            if kind == TIME and not (pa.types.is_timestamp(found[0].type) or _is_dated(found[0], self.absent)):
+            if kind == TIME and not (pa.types.is_timestamp(found[0].type) or _is_dated(found[0], self.vocabulary)):
                 kind = CATEGORY  # times of day
             self.kinds[name] = kind
             if (kind in (CATEGORY, LABEL) or name in as_levels) and (words := kinds.meaningful(found[0])):
@@ -264,5 +259,5 @@ def _is_plain_category(factor: Factor) -> bool:
     return factor.kind == "category" and isinstance(factor.arguments[0], str)
 
 
-def _is_dated(column: pa.Array, absent: frozenset[str]) -> bool:
-    return bool(spelling.matching(kinds.present(column, absent), cells.DATE).any())
+def _is_dated(column: pa.Array, vocabulary: Vocabulary) -> bool:
+    return bool(spelling.matching(kinds.present(column, vocabulary), cells.DATE).any())

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from streamreg.monitor import words
 from streamreg.monitor.alerts import Alert
 from streamreg.monitor.words import number
 
+Inference = Callable[[], tuple[list[str], Mapping[str, Any]]]  # the terms, and their statistics by name
 _BARS = "▁▂▃▄▅▆▇█"
 _SHOWN_TERMS = 12
 
@@ -116,9 +117,10 @@ def _table(header: list[str], rows: list[list[str]]) -> Table:
     return table
 
 
-def _coefficients(summary: dict[str, Any], inference: Any) -> tuple[list[str], list[list[str]]]:
+def _coefficients(summary: dict[str, Any], inference: Inference | None) -> tuple[list[str], list[list[str]]]:
     online, reference = summary.get("online"), summary["reference"]
     if not online:
+        assert inference is not None
         names, columns = inference()
         if all(map(math.isnan, columns["stderr"])):
             return ["term", "coef"], [[name, number(value)] for name, value in zip(names, columns["coef"], strict=True)]
@@ -146,7 +148,7 @@ def _coefficients(summary: dict[str, Any], inference: Any) -> tuple[list[str], l
     return ["term", "online", "reference", "std error"], rows
 
 
-def print_summary(to: Console, summary: dict[str, Any], inference: Any, every_term: bool = False) -> None:
+def print_summary(to: Console, summary: dict[str, Any], inference: Inference | None, every_term: bool = False) -> None:
     online, reference = summary.get("online"), summary["reference"]
     title = f"{(online or reference)['model']} model of {summary['target']}"
     title += f" = {summary['classes']['positive']}" if summary.get("classes", {}).get("positive") else ""

@@ -7,7 +7,6 @@ from streamreg.core.simd import (
     WIDTH,
     Lanes,
     Pointer,
-    apart,
     count,
     floats_at,
     fma,
@@ -15,6 +14,7 @@ from streamreg.core.simd import (
     like,
     load,
     narrow,
+    never_inline,
     prefetch,
     put,
     shift,
@@ -23,7 +23,7 @@ from streamreg.core.simd import (
 )
 from streamreg.online import fields as f
 from streamreg.online.lanes import AVERAGING, averaged, blended
-from streamreg.online.penalty import caught_up, settle, shown, shrunk
+from streamreg.online.penalty import caught_up, served, settle, shrunk
 from streamreg.online.row import Row
 
 
@@ -38,7 +38,7 @@ class Model(NamedTuple):
 
 
 @inline
-def _beside(z: Pointer, i: int, lanes: Lanes) -> Lanes:
+def _values_for(z: Pointer, i: int, lanes: Lanes) -> Lanes:
     """The feature values that go with the i-th vector of a plane: eight columns, or one for eight lanes."""
     return splat(z[i]) if count(lanes) > 1 else load(z, i * WIDTH)
 
@@ -49,29 +49,29 @@ def _dot(values: Pointer, thresholds: Pointer, l1: float, z: Pointer, vectors: i
     if l1:
         for i in range(vectors):
             a, b = (
-                fma(shrunk(load(values, i * WIDTH), load(thresholds, i * WIDTH)), _beside(z, i, lanes), b),
+                fma(shrunk(load(values, i * WIDTH), load(thresholds, i * WIDTH)), _values_for(z, i, lanes), b),
                 a,
             )
         return narrow(a + b, lanes)
     whole = vectors & ~3
     for i in range(0, whole, 4):  # four sums, so that none waits for the one before
-        a = fma(load(values, i * WIDTH), _beside(z, i, lanes), a)
-        b = fma(load(values, (i + 1) * WIDTH), _beside(z, i + 1, lanes), b)
-        c = fma(load(values, (i + 2) * WIDTH), _beside(z, i + 2, lanes), c)
-        d = fma(load(values, (i + 3) * WIDTH), _beside(z, i + 3, lanes), d)
+        a = fma(load(values, i * WIDTH), _values_for(z, i, lanes), a)
+        b = fma(load(values, (i + 1) * WIDTH), _values_for(z, i + 1, lanes), b)
+        c = fma(load(values, (i + 2) * WIDTH), _values_for(z, i + 2, lanes), c)
+        d = fma(load(values, (i + 3) * WIDTH), _values_for(z, i + 3, lanes), d)
     for i in range(whole, vectors):
-        a = fma(load(values, i * WIDTH), _beside(z, i, lanes), a)
+        a = fma(load(values, i * WIDTH), _values_for(z, i, lanes), a)
     return narrow((a + b) + (c + d), lanes)
 
 
 @inline
 def margins_of(model: Model, row: Row, lanes: Lanes) -> Lanes:
     """With the weights that the last whole mini-batch left."""
-    head, values = model.head, shift(model.dense, f.VALUE_SHOWN * model.plane * model.batched)
+    head, values = model.head, shift(model.dense, f.VALUE_SERVED * model.plane * model.batched)
     margins = _dot(values, shift(values, model.plane), model.l1, row.z, model.vectors, lanes)
-    margins += get(head, f.BIAS_SHOWN if model.batched else f.BIAS, lanes)
+    margins += get(head, f.BIAS_SERVED if model.batched else f.BIAS, lanes)
     for a in range(row.terms):
-        margins = fma(shown(head, floats_at(row.records[a]), lanes), row.amounts[a], margins)
+        margins = fma(served(head, floats_at(row.records[a]), lanes), row.amounts[a], margins)
     return margins
 
 
@@ -89,14 +89,14 @@ def latest_margins(model: Model, row: Row, lanes: Lanes) -> Lanes:
 @helper
 def sparse_margin(model: Model, row: Row, blend: Lanes) -> float:
     """The blend's margin, with the same zeros as the reported coefficients have under L1."""
-    apart()
-    head, values = model.head, shift(model.dense, f.VALUE_SHOWN * model.plane * model.batched)
-    margin = total(blend * get(head, f.BIAS_SHOWN if model.batched else f.BIAS, blend))
+    never_inline()
+    head, values = model.head, shift(model.dense, f.VALUE_SERVED * model.plane * model.batched)
+    margin = total(blend * get(head, f.BIAS_SERVED if model.batched else f.BIAS, blend))
     for j in range(model.vectors):
         at = j * count(blend)
         margin += row.z[j] * blended(blend, shrunk(get(values, at, blend), get(values, model.plane + at, blend)))
     for a in range(row.terms):
-        margin += row.amounts[a] * blended(blend, shown(head, floats_at(row.records[a]), blend))
+        margin += row.amounts[a] * blended(blend, served(head, floats_at(row.records[a]), blend))
     return margin
 
 
@@ -110,11 +110,11 @@ def slot_rate(head: Pointer, record: Pointer, lanes: Lanes) -> Lanes:
 @inline
 def _step_term(head: Pointer, record: Pointer, errors: Lanes, now: float) -> None:
     k, rate = count(errors), slot_rate(head, record, errors)
-    if head[f.BATCH] > 1 and record[f.SHOWN_IN] != head[f.BATCHES] + 1:
+    if head[f.BATCH] > 1 and record[f.SERVED_IN] != head[f.BATCHES] + 1:
         value, threshold = caught_up(head, record, now, errors)
-        put(f.part(record, f.TERM_VALUE_SHOWN, k), 0, value)
-        put(f.part(record, f.TERM_THRESHOLD_SHOWN, k), 0, threshold)
-        record[f.SHOWN_IN] = head[f.BATCHES] + 1
+        put(f.part(record, f.TERM_VALUE_SERVED, k), 0, value)
+        put(f.part(record, f.TERM_THRESHOLD_SERVED, k), 0, threshold)
+        record[f.SERVED_IN] = head[f.BATCHES] + 1
     value, threshold = caught_up(head, record, now + 1, errors)
     record[f.SEEN] += 1
     if k > 1:
@@ -135,7 +135,7 @@ def descend(model: Model, row: Row, errors: Lanes, now: float) -> None:
         for j in range(model.vectors):
             term = shift(dense, j * WIDTH)
             keep = load(term, f.KEEP * plane)
-            put(term, 0, fma(step, _beside(z, j, errors), load(term, 0) * keep))
+            put(term, 0, fma(step, _values_for(z, j, errors), load(term, 0) * keep))
             if model.l1:
                 put(term, plane, fma(load(term, plane), keep, load(term, f.PULL * plane)))
     else:
@@ -143,8 +143,8 @@ def descend(model: Model, row: Row, errors: Lanes, now: float) -> None:
             for v in range(4 // count(errors) or 1):  # asked for amid the arithmetic, it comes without a stall
                 prefetch(row.coming, (j + v) * WIDTH // count(errors))
             for v in range(4):
-                put(dense, (j + v) * WIDTH, fma(step, _beside(z, j + v, errors), load(dense, (j + v) * WIDTH)))
+                put(dense, (j + v) * WIDTH, fma(step, _values_for(z, j + v, errors), load(dense, (j + v) * WIDTH)))
         for j in range(model.vectors & ~3, model.vectors):
-            put(dense, j * WIDTH, fma(step, _beside(z, j, errors), load(dense, j * WIDTH)))
+            put(dense, j * WIDTH, fma(step, _values_for(z, j, errors), load(dense, j * WIDTH)))
     for a in range(row.terms):
         _step_term(head, floats_at(row.records[a]), errors * row.amounts[a], now)

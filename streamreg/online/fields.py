@@ -6,14 +6,14 @@ from streamreg.core.simd import WIDTH, Pointer, shift
 # `head` starts with vectors that hold one value for each lane.
 (
     BIAS,
-    BIAS_SHOWN,  # "shown" weights are those that predict while a mini-batch is open
+    BIAS_SERVED,  # "served" weights are those that predict while a mini-batch is open
     RATE,  # of dense terms
     BIAS_RATE,
     SLOT_RATE,  # a sparse term's rate is SLOT_RATE + SLOT_BOOST / (times seen + SLOT_PRIOR)
     SLOT_BOOST,
     DAMPING,  # the mean factor by which implicit steps were shortened
     BLEND,
-    BLEND_SHOWN,
+    BLEND_SERVED,
     REGRET,
     VARIATION,
     PRIOR,
@@ -58,14 +58,14 @@ MIN_BOUND = 5.0  # standardised values are clipped here, until larger ones recur
 
 # `dense` has these planes, with the lanes of each column side by side. A weight is its VALUE moved towards
 # zero by its THRESHOLD (the L1 penalty gathered so far), stopping at zero.
-VALUE, THRESHOLD, VALUE_SHOWN, THRESHOLD_SHOWN, KEEP, PULL = range(6)
+VALUE, THRESHOLD, VALUE_SERVED, THRESHOLD_SERVED, KEEP, PULL = range(6)
 PLANES = 6
 
 # A sparse term (a level, or a missing-value indicator) is one record: three counters, then its lanes'
-# values and, as far as the settings need them, their decay rates, thresholds and shown copies.
-SEEN, STAMP, SHOWN_IN = range(3)
+# values and, as far as the settings need them, their decay rates, thresholds and served copies.
+SEEN, STAMP, SERVED_IN = range(3)
 TERM_COUNTERS = 3
-TERM_VALUE, TERM_RATE, TERM_THRESHOLD, TERM_VALUE_SHOWN, TERM_THRESHOLD_SHOWN = range(5)
+TERM_VALUE, TERM_RATE, TERM_THRESHOLD, TERM_VALUE_SERVED, TERM_THRESHOLD_SERVED = range(5)
 SLOT_PRIOR = 4.0
 
 # A kernel's only argument is an int64 array of addresses and sizes, which keeps a call for one row cheap.
@@ -93,7 +93,7 @@ SLOT_PRIOR = 4.0
     DIVERGED_AT,
 ) = range(21)
 CALL = 21
-TILE = 32  # rows turned from columns at a time
+TILE = 32  # rows transposed from columns at a time
 
 
 @inline

@@ -13,7 +13,6 @@ from streamreg.core.simd import (
     WIDTH,
     Lanes,
     Pointer,
-    apart,
     clamp,
     count,
     fma,
@@ -23,6 +22,7 @@ from streamreg.core.simd import (
     larger,
     like,
     magnitude,
+    never_inline,
     put,
     shift,
     total,
@@ -111,7 +111,7 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
 
     It is due at fixed row counts, so chunking cannot change it.
     """
-    apart()
+    never_inline()
     k, rows = count(lanes), head[f.ROWS]
     plane, new = padded * k, rows - head[f.REFRESHED]
     share = AVERAGING * new / (rows + 1)
@@ -133,11 +133,11 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
         put(term, f.VALUE * plane, (averaged(head, value, share) if k > 1 else value) * kept)
         put(term, f.THRESHOLD * plane, (averaged(head, threshold, share) if k > 1 else threshold) * kept)
         if head[f.BATCH] > 1:
-            value = get(term, f.VALUE_SHOWN * plane, lanes)
-            threshold = get(term, f.THRESHOLD_SHOWN * plane, lanes)
-            put(head, f.BIAS_SHOWN, get(head, f.BIAS_SHOWN, lanes) + shrunk(value, threshold) * moved)
-            put(term, f.VALUE_SHOWN * plane, value * (stretch if k > 1 else kept))
-            put(term, f.THRESHOLD_SHOWN * plane, threshold * (stretch if k > 1 else kept))
+            value = get(term, f.VALUE_SERVED * plane, lanes)
+            threshold = get(term, f.THRESHOLD_SERVED * plane, lanes)
+            put(head, f.BIAS_SERVED, get(head, f.BIAS_SERVED, lanes) + shrunk(value, threshold) * moved)
+            put(term, f.VALUE_SERVED * plane, value * (stretch if k > 1 else kept))
+            put(term, f.THRESHOLD_SERVED * plane, threshold * (stretch if k > 1 else kept))
         if head[f.RAW_PENALTY] or not head[f.INTERCEPT]:
             unit = penalty_unit(head, column, padded)
             keep, pull = decay(head, rate, 1.0, head[f.L1] * unit, head[f.L2] * unit * unit)

@@ -57,11 +57,11 @@ def settle(head: Pointer, record: Pointer, now: float, value: Lanes, threshold: 
 
 
 @inline
-def shown(head: Pointer, record: Pointer, lanes: Lanes) -> Lanes:
+def served(head: Pointer, record: Pointer, lanes: Lanes) -> Lanes:
     """The weights with which a sparse term predicts now."""
-    if head[f.BATCH] > 1 and record[f.SHOWN_IN] == head[f.BATCHES] + 1:
+    if head[f.BATCH] > 1 and record[f.SERVED_IN] == head[f.BATCHES] + 1:
         k = count(lanes)
-        value = get(f.part(record, f.TERM_VALUE_SHOWN, k), 0, lanes)
-        return shrunk(value, get(f.part(record, f.TERM_THRESHOLD_SHOWN, k), 0, lanes))
+        value = get(f.part(record, f.TERM_VALUE_SERVED, k), 0, lanes)
+        return shrunk(value, get(f.part(record, f.TERM_THRESHOLD_SERVED, k), 0, lanes))
     value, threshold = caught_up(head, record, clock(head, lanes), lanes)
     return shrunk(value, threshold)

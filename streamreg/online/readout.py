@@ -6,7 +6,7 @@ from streamreg.core.jit import inline, kernel
 from streamreg.core.simd import Lanes, Pointer, count, floats_at, get, int64s_at, splat, total
 from streamreg.online import fields as f
 from streamreg.online.lanes import blended
-from streamreg.online.penalty import shown, shrunk
+from streamreg.online.penalty import served, shrunk
 
 
 @inline
@@ -14,15 +14,15 @@ def _read(call: Pointer, out: np.ndarray, lanes: Lanes) -> None:
     head, dense = floats_at(call[f.AT_HEAD]), floats_at(call[f.AT_DENSE])
     k, width, is_open = count(lanes), call[f.WIDTH_OF], head[f.IN_BATCH] > 0
     plane = call[f.PADDED] * k
-    blend = get(head, f.BLEND_SHOWN if is_open else f.BLEND, lanes)
-    out[0] = total(blend * get(head, f.BIAS_SHOWN if is_open else f.BIAS, lanes)) + head[f.CARRY] * head[f.RESIDUAL]
+    blend = get(head, f.BLEND_SERVED if is_open else f.BLEND, lanes)
+    out[0] = total(blend * get(head, f.BIAS_SERVED if is_open else f.BIAS, lanes)) + head[f.CARRY] * head[f.RESIDUAL]
     for j in range(len(out) - 1):
         if j < width:
-            at = (f.VALUE_SHOWN if is_open else f.VALUE) * plane + j * k
+            at = (f.VALUE_SERVED if is_open else f.VALUE) * plane + j * k
             weights = shrunk(get(dense, at, lanes), get(dense, at + plane, lanes))
         else:
             table, index = (f.AT_GAPS, j - width) if j < 2 * width else (f.AT_LEVELS, j - 2 * width)
-            weights = shown(head, floats_at(call[table] + 8 * index * call[f.RECORD]), lanes)
+            weights = served(head, floats_at(call[table] + 8 * index * call[f.RECORD]), lanes)
         out[1 + j] = blended(blend, weights) if head[f.L1] else total(blend * weights)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamreg.core.jit import helper, inline
-from streamreg.core.simd import Pointer, apart, larger, smaller
+from streamreg.core.simd import Pointer, larger, never_inline, smaller
 from streamreg.online import fields as f
 
 _CLIPPED_MEAN_SQUARE = 0.7102  # of min(|e|, 1.345) for a standard normal e
@@ -11,14 +11,14 @@ _CLIPPED_MEAN_SQUARE = 0.7102  # of min(|e|, 1.345) for a standard normal e
 
 @helper
 def _restart_scale(head: Pointer, size: float) -> None:
-    apart()
+    never_inline()
     head[f.SCALE] = max(size, 1e-300)
 
 
 @helper
 def first_guess(head: Pointer, y: float) -> float:
     """The offset and scale to start from: of the first three targets, so that one outlier cannot set them."""
-    apart()
+    never_inline()
     a, b = head[f.FIRST_TARGET], head[f.SECOND_TARGET]
     if head[f.ROWS] < 2:
         head[f.FIRST_TARGET + int(head[f.ROWS] > 0)] = y

@@ -6,16 +6,16 @@ from streamreg.core.jit import helper, inline
 from streamreg.core.simd import (
     WIDTH,
     Pointer,
-    apart,
     floats_at,
     int32s_at,
     int64s_at,
+    never_inline,
     prefetch,
     shift,
     transpose4,
 )
 from streamreg.online import fields as f
-from streamreg.online.scaling import mend, standardise, tally
+from streamreg.online.scaling import add_to_moments, clip_and_flag, standardise
 
 
 class Row(NamedTuple):
@@ -28,9 +28,9 @@ class Row(NamedTuple):
 
 
 @helper
-def _turn(addresses: Pointer, width: int, start: int, rows: int, tile: Pointer, pitch: int) -> None:
+def _transpose(addresses: Pointer, width: int, start: int, rows: int, tile: Pointer, pitch: int) -> None:
     """Copy a few rows of the columns into rows of the tile, which stays in cache."""
-    apart()
+    never_inline()
     whole_width, whole_rows = width - width % 4, rows - rows % 4
     for j in range(0, whole_width, 4):
         for c in range(4):
@@ -54,16 +54,18 @@ def read_row(call: Pointer, i: int, learning: bool) -> Row:
     amounts = shift(tile, (f.TILE + 1) * pitch + call[f.SLOT_COLUMNS])
     if stride == 1 and width > 1:
         if i % f.TILE == 0:
-            _turn(addresses, width, i, min(f.TILE, rows - i), tile, pitch)
+            _transpose(addresses, width, i, min(f.TILE, rows - i), tile, pitch)
         x, ahead = shift(tile, i % f.TILE * pitch), 0
     else:
         x, ahead = floats_at(addresses[0] + 8 * i * stride) if width else tile, max(stride, 256)
     norm, usual = standardise(head, columns, padded, width, x)
     terms = 0
     if not usual:
-        norm, terms = mend(head, columns, padded, width, x, learning, records, amounts, call[f.AT_GAPS], record_bytes)
+        norm, terms = clip_and_flag(
+            head, columns, padded, width, x, learning, records, amounts, call[f.AT_GAPS], record_bytes
+        )
     if learning and head[f.SCALED]:
-        tally(columns, padded)
+        add_to_moments(columns, padded)
     for c in range(call[f.SLOT_COLUMNS]):
         slot = int32s_at(call[f.AT_SLOTS])[c * rows + i]
         if 0 <= slot < call[f.LEVEL_COUNT]:

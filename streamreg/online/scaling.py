@@ -10,13 +10,13 @@ from streamreg.core.simd import (
     Lanes,
     Pointer,
     all_within,
-    apart,
     clamp,
     fma,
     larger,
     load,
     load_some,
     magnitude,
+    never_inline,
     put,
     shift,
     splat,
@@ -56,7 +56,7 @@ def standardise(head: Pointer, columns: Pointer, n: int, width: int, x: Pointer)
 
 
 @helper
-def mend(
+def clip_and_flag(
     head: Pointer,
     columns: Pointer,
     n: int,
@@ -72,7 +72,7 @@ def mend(
 
     Gives ‖z‖² and the number of indicators.
     """
-    apart()
+    never_inline()
     z, gate, terms, squares, gated = shift(columns, f.Z * n), shift(columns, f.GATE * n), 0, splat(0.0), head[f.SCALED]
     for j in range(0, width, WIDTH):
         if not all_within(load(z, j), load(gate, j)):
@@ -92,7 +92,7 @@ def mend(
 
 
 @inline
-def tally(columns: Pointer, n: int) -> None:
+def add_to_moments(columns: Pointer, n: int) -> None:
     for j in range(0, n, WIDTH):
         z = load(columns, f.Z * n + j)
         put(columns, f.SUM * n + j, load(columns, f.SUM * n + j) + z)

@@ -11,7 +11,6 @@ from streamreg.core.simd import (
     WIDTH,
     Lanes,
     Pointer,
-    apart,
     clamp,
     count,
     floats_at,
@@ -22,6 +21,7 @@ from streamreg.core.simd import (
     larger,
     like,
     magnitude,
+    never_inline,
     put,
     smaller,
     splat,
@@ -31,7 +31,7 @@ from streamreg.families import switch
 from streamreg.online import fields as f
 from streamreg.online.algebra import Model, descend, latest_margins, margins_of, slot_rate, sparse_margin
 from streamreg.online.lanes import follow_residual, reblend, refresh, reward
-from streamreg.online.penalty import clock, cost, shown
+from streamreg.online.penalty import clock, cost, served
 from streamreg.online.residuals import error_bound, first_guess
 from streamreg.online.row import Row, read_row
 
@@ -52,7 +52,7 @@ def _run(call: Pointer, lanes: Lanes) -> float:
             _open_batch(head, dense, plane, lanes)
         row = read_row(call, i, learning)
 
-        margins, blend = margins_of(model, row, lanes), get(head, f.BLEND_SHOWN if model.batched else f.BLEND, lanes)
+        margins, blend = margins_of(model, row, lanes), get(head, f.BLEND_SERVED if model.batched else f.BLEND, lanes)
         mixed = total(blend * margins if auto else margins)
         if auto and model.l1 and not learning:
             mixed = sparse_margin(model, row, blend)
@@ -87,11 +87,11 @@ def _run(call: Pointer, lanes: Lanes) -> float:
 
 @helper
 def _open_batch(head: Pointer, dense: Pointer, plane: int, lanes: Lanes) -> None:
-    apart()
+    never_inline()
     for i in range(2 * plane):
-        dense[f.VALUE_SHOWN * plane + i] = dense[f.VALUE * plane + i]
-    put(head, f.BIAS_SHOWN, get(head, f.BIAS, lanes))
-    put(head, f.BLEND_SHOWN, get(head, f.BLEND, lanes))
+        dense[f.VALUE_SERVED * plane + i] = dense[f.VALUE * plane + i]
+    put(head, f.BIAS_SERVED, get(head, f.BIAS, lanes))
+    put(head, f.BLEND_SERVED, get(head, f.BLEND, lanes))
 
 
 @inline
@@ -147,7 +147,7 @@ def _lane_errors(
         costs, mean = get(head, f.PENALTY, own), get(head, f.DAMPING, own)
         for a in range(row.terms):
             record = floats_at(row.records[a])
-            costs = fma(cost(head, shown(head, record, own)), now / (record[f.SEEN] + 1), costs)
+            costs = fma(cost(head, served(head, record, own)), now / (record[f.SEEN] + 1), costs)
         regret += clamp((total(blend * costs) - costs) * inverse * inverse, 100.0)
         put(head, f.DAMPING, fma(damping - mean, 1 / min(now + 1, 64.0), mean))
     reward(head, regret)

@@ -154,7 +154,7 @@ class Weights:
         if self.width:  # a late column has shared in the penalty all along, like any other without values
             self.dense[f.KEEP :, new] = self.dense[f.KEEP :, :1]
             self.dense[f.THRESHOLD, new] = self.dense[f.THRESHOLD, :1]
-            self.dense[f.THRESHOLD_SHOWN, new] = self.dense[f.THRESHOLD_SHOWN, :1]
+            self.dense[f.THRESHOLD_SERVED, new] = self.dense[f.THRESHOLD_SERVED, :1]
         elif self.rows:
             head[f.NEXT_REFRESH] = 0
         for j in zeroed:
@@ -210,22 +210,22 @@ class Weights:
             return
         if head[f.LR]:  # its gradient was divided by the full batch size
             more, keep = head[f.BATCH] / head[f.IN_BATCH] - 1, math.exp(head[f.LOG_KEEP])
-            head[f.BIAS] += more * (head[f.BIAS] - head[f.BIAS_SHOWN])
-            self.dense[f.VALUE] += more * (self.dense[f.VALUE] - keep * self.dense[f.VALUE_SHOWN])
-            value, before = f.TERM_COUNTERS + f.TERM_VALUE, f.TERM_COUNTERS + f.TERM_VALUE_SHOWN
+            head[f.BIAS] += more * (head[f.BIAS] - head[f.BIAS_SERVED])
+            self.dense[f.VALUE] += more * (self.dense[f.VALUE] - keep * self.dense[f.VALUE_SERVED])
+            value, before = f.TERM_COUNTERS + f.TERM_VALUE, f.TERM_COUNTERS + f.TERM_VALUE_SERVED
             for table in self.gaps, self.levels:
-                used = table[:, f.SHOWN_IN] == head[f.BATCHES] + 1
+                used = table[:, f.SERVED_IN] == head[f.BATCHES] + 1
                 table[used, value] += more * (table[used, value] - keep * table[used, before])
         head[f.IN_BATCH] = 0
         head[f.BATCHES] += 1
 
     def swap_classes(self) -> None:
         """Make it as if the other class had been the positive one from the start."""
-        self.head[f.BIAS : f.BIAS_SHOWN + WIDTH] *= -1
+        self.head[f.BIAS : f.BIAS_SERVED + WIDTH] *= -1
         self.head[f.RESIDUAL] *= -1
-        self.dense[[f.VALUE, f.VALUE_SHOWN]] *= -1
+        self.dense[[f.VALUE, f.VALUE_SERVED]] *= -1
         for table in self.gaps, self.levels:
-            for which in f.TERM_VALUE, f.TERM_VALUE_SHOWN:
+            for which in f.TERM_VALUE, f.TERM_VALUE_SERVED:
                 table[:, f.TERM_COUNTERS + which * self.lanes :][:, : self.lanes] *= -1
 
     def linear(self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None) -> Linear:

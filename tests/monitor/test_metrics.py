@@ -3,11 +3,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from river.drift import PageHinkley
 from sklearn import metrics
 from support import frame_of, regression, table
 
 import streamreg as sr
 from streamreg import families
+from streamreg.monitor import drift
 from streamreg.monitor.metrics import Metrics
 
 
@@ -66,6 +70,13 @@ def test_a_window_by_duration(spelling):
 def test_a_wrong_time_does_not_stop_the_window():
     frame = table(600, gaps=False).assign(t=np.where(np.arange(600) == 10, 1e12, np.arange(600)))
     assert sr.fit(frame, "y", window="1min", time="t").summary()["online"]["window_rows"] == 60
+
+
+@given(st.lists(st.floats(-2, 6), min_size=16, max_size=16))
+def test_the_change_test_is_rivers_page_hinkley(scores):
+    oracle = PageHinkley(min_instances=1, delta=drift.ALLOWANCE, threshold=drift.THRESHOLD, alpha=1.0, mode="up")
+    alarms = [oracle.update(score) or oracle.drift_detected for score in [0.0] * drift.USUAL_TICKS + scores]
+    assert drift.page_hinkley(scores) == any(alarms)
 
 
 NOISE = {

@@ -30,14 +30,14 @@ _SCALARS = {
 }
 _LANE_FIELDS = {
     "bias": f.BIAS,
-    "served_bias": f.BIAS_SHOWN,
+    "served_bias": f.BIAS_SERVED,
     "rate": f.RATE,
     "bias_rate": f.BIAS_RATE,
     "slot_rate": f.SLOT_RATE,
     "slot_boost": f.SLOT_BOOST,
     "damping": f.DAMPING,
     "blend": f.BLEND,
-    "served_blend": f.BLEND_SHOWN,
+    "served_blend": f.BLEND_SERVED,
     "regret": f.REGRET,
     "variation": f.VARIATION,
     "penalty": f.PENALTY,
@@ -61,18 +61,18 @@ _COLUMN_FIELDS = {
 _PLANES = {
     "value": f.VALUE,
     "threshold": f.THRESHOLD,
-    "served_value": f.VALUE_SHOWN,
-    "served_threshold": f.THRESHOLD_SHOWN,
+    "served_value": f.VALUE_SERVED,
+    "served_threshold": f.THRESHOLD_SERVED,
     "keep": f.KEEP,
     "pull": f.PULL,
 }
-_TERM_COUNTERS = {"seen": f.SEEN, "stamp": f.STAMP, "served_in": f.SHOWN_IN}
+_TERM_COUNTERS = {"seen": f.SEEN, "stamp": f.STAMP, "served_in": f.SERVED_IN}
 _TERM_PARTS = {
     "value": f.TERM_VALUE,
     "rate": f.TERM_RATE,
     "threshold": f.TERM_THRESHOLD,
-    "served_value": f.TERM_VALUE_SHOWN,
-    "served_threshold": f.TERM_THRESHOLD_SHOWN,
+    "served_value": f.TERM_VALUE_SERVED,
+    "served_threshold": f.TERM_THRESHOLD_SERVED,
 }
 
 
