@@ -14,6 +14,7 @@ import numpy as np
 
 from streamreg import outputs, starting, store
 from streamreg.core.errors import StreamregError
+from streamreg.engine.scheduler import Scheduler
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parser
 from streamreg.learning import Learning, equip
@@ -25,7 +26,6 @@ from streamreg.settings import Settings, positive
 from streamreg.sources.base import Piece, Reading
 from streamreg.sources.opening import open_source
 from streamreg.sources.position import Position
-from streamreg.sources.schedule import Scheduler
 
 
 @dataclass

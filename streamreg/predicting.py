@@ -12,6 +12,7 @@ from streamreg import outputs
 from streamreg.core.arrays import to_block
 from streamreg.core.errors import StreamregError, shown, suggestion
 from streamreg.core.linear import Linear
+from streamreg.engine.scheduler import Scheduler
 from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parser
@@ -20,7 +21,6 @@ from streamreg.settings import as_list
 from streamreg.sources.base import Piece, Reading, Request, Source
 from streamreg.sources.opening import leading, open_source
 from streamreg.sources.position import Position
-from streamreg.sources.schedule import Scheduler
 
 
 @dataclass

@@ -12,6 +12,7 @@ from streamreg import starting
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.tally import Tally
+from streamreg.engine.scheduler import Scheduler
 from streamreg.exact import folds
 from streamreg.exact.moments import Moments, TooManyTerms
 from streamreg.features.encoder import Encoder
@@ -20,7 +21,6 @@ from streamreg.reporting import Pace
 from streamreg.run import Run
 from streamreg.sources.base import Piece, Request, Source
 from streamreg.sources.position import Position
-from streamreg.sources.schedule import Scheduler
 
 _TASK_BYTES, _TASK_PIECES = 24 << 20, 64
 # Turns rows into the rows to accumulate, and into figures that add up over blocks.

@@ -9,6 +9,7 @@ from typing import Any
 
 from streamreg import outputs, starting, store
 from streamreg.core.errors import StreamregError, shown
+from streamreg.engine.scheduler import Scheduler
 from streamreg.exact import folds, passes, solvers
 from streamreg.exact.moments import Moments
 from streamreg.exact.reference import Reference
@@ -20,7 +21,6 @@ from streamreg.run import Run, load
 from streamreg.settings import Settings, split
 from streamreg.sources.base import Reading, Source
 from streamreg.sources.opening import open_source
-from streamreg.sources.schedule import Scheduler
 
 
 def solve(

@@ -14,6 +14,7 @@ from streamreg.core.errors import StreamregError, shown, suggestion
 from streamreg.sources.position import Position
 
 FORMATS = ("csv", "parquet", "jsonl")
+CELL_BYTES = 8  # what a cell is taken to cost in memory
 _CHUNK_CELLS = 1 << 20
 
 

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 QUIET = 0.01  # seconds that a feed waits before it says that nothing has come
+LINGER = 0.002  # seconds that a feed's record waits for others to share its piece
 
 
 class Inbox(Generic[T]):

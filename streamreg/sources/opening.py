@@ -4,12 +4,14 @@ import io
 import os
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from streamreg.core.errors import StreamregError
-from streamreg.sources import tables
 from streamreg.sources.base import Batch, Reading, Request, Source
+from streamreg.sources.tables.convert import as_tables, is_dask, is_table
+from streamreg.sources.tables.iterated import Iterated
+from streamreg.sources.tables.memory import Tables
 
 LEADING_ROWS = 10_000  # types, identifiers, knots and bandwidths are found in this many
 _LEADING_CELLS = 4 << 20
@@ -31,18 +33,20 @@ def open_source(given: Any, reading: Reading, marked: bool = False) -> Source:
         return _open_paths([os.fspath(item) for item in items], reading)
     if reading.follow:
         raise StreamregError("follow needs a file or a folder")
-    if tables.is_dask(given):
-        return tables.DaskTable(given)
-    given = tables.from_mapping(given) if isinstance(given, Mapping) else tables.as_tables(given)
-    if tables.is_table(given):
+    if is_dask(given):
+        from streamreg.sources.tables.dask_frame import DaskFrame
+
+        return DaskFrame(given, reading)
+    given = as_tables(given)
+    if is_table(given):
         given = [given]
-    if isinstance(given, list | tuple) and all(map(tables.is_table, given)):
-        return tables.Tables(given, reading, marked)
+    if isinstance(given, list | tuple) and all(map(is_table, given)):
+        return Tables(given, reading, marked)
     if not isinstance(given, Iterable) or isinstance(given, io.IOBase):
         raise StreamregError(
             f"a source is a path, a table, or an iterable of tables or dicts, not {type(given).__name__}"
         )
-    return tables.Iterated(given, reading)
+    return Iterated(given, reading)
 
 
 def _open_paths(urls: list[str], reading: Reading) -> Source:

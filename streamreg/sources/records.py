@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -13,14 +13,21 @@ from streamreg.sources import scan, spelling
 from streamreg.sources.base import Batch, Piece, Place, Request, folded, match, whole
 from streamreg.sources.stretch import Stretch
 
+CHUNK_RECORDS = 4096
 
-def column_of(values: Any) -> tuple[pa.Array, bool]:
-    """Python values in Arrow, and whether they had to become text because their types differ."""
+
+class Column(NamedTuple):
+    array: pa.Array
+    mixed: bool  # the values became text, because their types differ
+
+
+def column_of(values: Any) -> Column:
+    """Python values in Arrow."""
     try:
-        return whole(pa.array(values, from_pandas=True)), False
+        return Column(whole(pa.array(values, from_pandas=True)), mixed=False)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
         spelt = (int(v) if isinstance(v, bool) else "" if v is None else v for v in values)
-        return spelling.texts(map(str, spelt)), True
+        return Column(spelling.texts(map(str, spelt)), mixed=True)
 
 
 def from_records(records: Sequence[Any], request: Request, name: str, where: Callable[[int], str]) -> Batch:
