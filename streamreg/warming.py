@@ -11,8 +11,8 @@ from streamreg.outputs import csv_lines
 from streamreg.run import Run
 from streamreg.settings import Settings
 from streamreg.sources.base import Piece, Reading, Request, Source
+from streamreg.sources.files.text import Text
 from streamreg.sources.position import Position
-from streamreg.sources.text import Text
 
 _SAMPLES = (
     b'x,c,y,id\n1,"a",0,1\nNA,a,1,2\n3,b,1,3\n',

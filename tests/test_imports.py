@@ -18,7 +18,7 @@ FOREIGN = {"pyarrow": {"sources", "features"}, "dask": {"sources"}, "river": {"m
 
 
 def imported(package):
-    for path in (ROOT / "streamreg" / package).glob("*.py"):
+    for path in (ROOT / "streamreg" / package).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name.split(".") for alias in node.names)

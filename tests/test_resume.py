@@ -26,7 +26,7 @@ from streamreg.settings import Settings
 
 source, options = sys.argv[1], json.loads(sys.argv[2])
 sr.fit([{"x": 1, "y": 1}], "y") and warm_up(Settings("fit"))
-import filelock, pyarrow.parquet, streamreg.sources.files
+import filelock, pyarrow.parquet, streamreg.sources.files.source
 random.seed(0)
 for _ in range(50):
     reader, writer = os.pipe()

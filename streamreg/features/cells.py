@@ -102,7 +102,7 @@ def _parse(text: pa.Array, decimal: str | None, na: frozenset[str]) -> Cells:
     if decimal in (".", None) and (values := plain_numbers(text)) is not None:
         return values, None
     absent = blank(pc.utf8_trim_whitespace(text), na)
-    text = spelling.bare(text)
+    text = spelling.undecorated(text)
     decimal = decimal or spelling.decimal_marks({"": text}, None).get("", ".")
     doubtful = spelling.matching(text, "[.,]") if decimal == spelling.AMBIGUOUS else np.False_
     decimal = "." if decimal == spelling.AMBIGUOUS else decimal

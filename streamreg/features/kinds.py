@@ -62,7 +62,7 @@ def kind_of(column: pa.Array, untyped: bool, na: frozenset[str]) -> str:
     if spelt and spelling.among(text, frozenset(["true", "false"])).mean() >= 0.98:
         return BOOLEAN
     if untyped:
-        bare = spelling.bare(text[:1000])
+        bare = spelling.undecorated(text[:1000])
         numeric = spelling.is_number(bare, ".") | spelling.is_number(bare, ",")
         # Stray words among numbers are errors to report. Words that recur among a few codes (1, 2, 3+) are levels.
         strays, distinct = (~numeric).sum(), len(cells.select(bare, numeric).unique())

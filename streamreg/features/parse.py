@@ -85,7 +85,7 @@ class _Parsing:
     def _unreadable(self, name: str, bad: np.ndarray) -> None:
         kind = self.schema.kinds.get(name, kinds.TIME)
         if kind not in _EXPECTED:
-            text = spelling.bare(cells.as_text(self.batch.columns[name]))
+            text = spelling.undecorated(cells.as_text(self.batch.columns[name]))
             doubtful = bad & spelling.is_number(text, ".") & spelling.is_number(text, ",")
             problem = (
                 "is ambiguous, since its mark could set off decimals or thousands; give --decimal . or --decimal ,"

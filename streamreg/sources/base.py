@@ -1,21 +1,24 @@
 """What all sources have in common."""
 
-import functools
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streamreg.core import limits
-from streamreg.core.errors import StreamregError, shown, suggestion
+from streamreg.core.errors import StreamregError
 from streamreg.sources.position import Position
 
 FORMATS = ("csv", "parquet", "jsonl")
 CELL_BYTES = 8  # what a cell is taken to cost in memory
-_CHUNK_CELLS = 1 << 20
+_FORMAT_ALIASES = {"json": "jsonl", "ndjson": "jsonl", "tsv": "csv"}
+_CHUNK_CELLS = 1 << 20  # stay in the processor's last cache
+_FEWEST_CHUNK_ROWS = 2048
+_MOST_CHUNK_ROWS = 1 << 17
+_MOST_CHUNKS = 16  # of that size in one piece, whatever was asked for
+_FEWEST_WIDE_ROWS = 200  # however wide the rows are
 
 
 @dataclass(frozen=True)
@@ -37,19 +40,23 @@ class Reading:
             raise StreamregError(f"--chunk-rows must be a positive whole number, not {self.chunk_rows!r}")
         if self.format:
             name = self.format.lower()
-            object.__setattr__(self, "format", {"json": "jsonl", "ndjson": "jsonl", "tsv": "csv"}.get(name, name))
+            object.__setattr__(self, "format", _FORMAT_ALIASES.get(name, name))
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
-        for flag, choices in ("on_error", ("stop", "skip")), ("format", FORMATS), ("decimal", (".", ",")):
-            if getattr(self, flag) not in (None, *choices):
-                wanted = " or ".join(map(repr, choices))
-                raise StreamregError(f"--{flag.replace('_', '-')} must be {wanted}, not {getattr(self, flag)!r}")
+        _check_choice("--on-error", self.on_error, ("stop", "skip"))
+        _check_choice("--format", self.format, FORMATS)
+        _check_choice("--decimal", self.decimal, (".", ","))
         if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
             raise StreamregError(f"--delimiter must be one ASCII character, or tab, not {self.delimiter!r}")
         try:
             b"  ".decode(self.encoding or "utf-8", "replace")
         except LookupError:
             raise StreamregError(f"{self.encoding!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
+
+
+def _check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise StreamregError(f"{flag} must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -63,24 +70,35 @@ class Request:
     ignored: frozenset[str] = frozenset()
     own_names: bool = False  # name the columns as the source spells them
     counted: bool = False  # each piece must know how many rows it has
-    remote: bool = False  # pieces will travel to a cluster
+    remote: bool = False  # pieces will be pickled
 
     def chunk_rows(self, reading: Reading, width: int) -> int:
         """By default, as many rows as stay in the processor's last cache."""
-        fitting = _CHUNK_CELLS // max(width, 1)
-        return min(reading.chunk_rows or min(max(fitting, 2048), 1 << 17), max(16 * fitting, 200))
+        rows_in_cache = _CHUNK_CELLS // max(width, 1)
+        default = min(max(rows_in_cache, _FEWEST_CHUNK_ROWS), _MOST_CHUNK_ROWS)
+        limit = max(_MOST_CHUNKS * rows_in_cache, _FEWEST_WIDE_ROWS)
+        return min(reading.chunk_rows or default, limit)
+
+
+class Fault(NamedTuple):
+    """Why a row cannot be read."""
+
+    reason: str  # that it is counted under
+    message: str  # what is wrong, and the remedy
 
 
 @dataclass
 class Batch:
+    """The rows of a piece, as Arrow columns."""
+
     name: str  # of its file or feed
     columns: dict[str, pa.Array]
     rows: int
     where: Callable[[int], str]  # a row's place, in words
     untyped: frozenset[str] = frozenset()  # text columns that may really hold numbers
     records: bool = False  # whether columns may come and go
-    decimals: dict[str, str] = field(default_factory=dict)
-    faults: dict[int, tuple[str, str]] = field(default_factory=dict)  # row: (reason, what is wrong and the remedy)
+    decimals: dict[str, str] = field(default_factory=dict)  # decimal marks, by column
+    faults: dict[int, Fault] = field(default_factory=dict)  # by row
 
 
 @dataclass
@@ -112,6 +130,8 @@ class Piece:
 
 
 class Source:
+    """Plans pieces in order. Reading them is left to workers."""
+
     live = False  # bad records are skipped by default
     rewindable = True
     endless = False
@@ -167,59 +187,17 @@ class OneShot(Source):
 
 
 def tidy(name: object) -> str:
+    """A column's name without padding or a byte order mark, and with its accents composed."""
     return unicodedata.normalize("NFC", " ".join(str(name).replace("\ufeff", "").split()))
 
 
 def folded(name: object) -> str:
+    """The form in which names are compared."""
     return tidy(name).casefold()
 
 
-def match(names: Sequence[Any], request: Request, source: str, records: bool = False) -> dict[str, int]:
-    """Where each requested column is among a source's `names`, whatever their padding and letter case."""
-    try:
-        return _match(tuple(map(str, names)), request, records)
-    except StreamregError as error:
-        raise StreamregError(f"{source} {error}") from None
-
-
-@functools.lru_cache(8)  # each piece of each file asks
-def _match(names: tuple[str, ...], request: Request, records: bool) -> dict[str, int]:
-    if len(names) > limits.COLUMNS:
-        raise StreamregError(f"has {len(names):,} columns, and the limit is {limits.COLUMNS:,}")
-    exact = _places(map(tidy, names))
-    loose: dict[str, list[int]] = {}
-    found: dict[str, list[int]] = {}
-    for column in request.columns:
-        if column not in exact:
-            loose = loose or _places(map(folded, names))
-        places = exact.get(column) or exact.get(tidy(column)) or loose.get(folded(column))
-        if records and places and column not in exact and tidy(names[places[0]]) in request.columns:
-            continue  # keys that differ only in case are two columns
-        if places:
-            found[column] = places
-        elif not records:
-            raise StreamregError(f"has no column {shown(column)}; {suggestion(column, filter(None, exact))}")
-    if request.others or (records and request.new_keys):
-        taken = {places[0] for places in found.values()}
-        rest = {name: places for name, places in exact.items() if name and places[0] not in taken}
-        found |= {name: places for name, places in rest.items() if folded(name) not in request.ignored}
-        found = dict(sorted(found.items(), key=lambda item: item[1]))
-    for column, places in found.items():
-        if len(places) > 1 and folded(column) not in request.ignored:
-            raise StreamregError(
-                f"has two columns named {shown(column)} (numbers {places[0] + 1} and {places[1] + 1}); rename one"
-            )
-    return {tidy(names[at[0]]) if request.own_names else column: at[0] for column, at in found.items()}
-
-
-def _places(names: Iterable[str]) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        places.setdefault(name, []).append(index)
-    return places
-
-
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column in one chunk, copied only if it has several."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

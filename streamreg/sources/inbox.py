@@ -16,16 +16,19 @@ class Inbox(Generic[T]):
 
     def __init__(self, items: Iterable[T], capacity: int) -> None:
         self._items: deque[T] = deque()
-        self._capacity, self._error = capacity, None
-        self._arrived, self._room = threading.Event(), threading.Event()
-        self._ended = self._closed = False
+        self._capacity = capacity
+        self._error: BaseException | None = None
+        self._arrived = threading.Event()
+        self._room = threading.Event()
+        self._ended = False
+        self._closed = False
         threading.Thread(target=self._fill, args=(items,), daemon=True, name="streamreg-reader").start()
 
     def _fill(self, items: Iterable[T]) -> None:
         try:
             for item in items:
                 self._items.append(item)
-                if not self._arrived.is_set():
+                if not self._arrived.is_set():  # setting takes a lock, which is too slow for each record
                     self._arrived.set()
                 while len(self._items) >= self._capacity and not self._closed:
                     self._room.wait(0.1)
@@ -33,7 +36,7 @@ class Inbox(Generic[T]):
                 if self._closed:
                     break
         except BaseException as error:
-            self._error = error  # type: ignore[assignment]
+            self._error = error
         self._ended = True
         self._arrived.set()
 
@@ -46,7 +49,7 @@ class Inbox(Generic[T]):
                     self._arrived.wait(QUIET)
                 if linger and 0 < len(self._items) < most and not self._ended:
                     time.sleep(linger)
-                ended = self._ended
+                ended = self._ended  # asked first, or the last items could come between the two looks
                 batch = [self._items.popleft() for _ in range(min(most, len(self._items)))]
                 self._room.set()
                 if ended and not batch:

@@ -1,10 +1,11 @@
 """From what a user gives to a Source, and a first look at its rows."""
 
 import io
+import math
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from streamreg.core.errors import StreamregError
@@ -15,22 +16,18 @@ from streamreg.sources.tables.memory import Tables
 
 LEADING_ROWS = 10_000  # types, identifiers, knots and bandwidths are found in this many
 _LEADING_CELLS = 4 << 20
-_FEED_PATIENCE, _ITERABLE_PATIENCE = 0.03, 1.0
-
-
-def _is_pipe(path: str) -> bool:
-    return path == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode))
+_FEWEST_LEADING_ROWS = 200  # however wide they are
+# Seconds that the first look waits for more rows, once it has one.
+_FEED_PATIENCE = 0.03
+_ITERABLE_PATIENCE = 1.0
 
 
 def open_source(given: Any, reading: Reading, marked: bool = False) -> Source:
     """`marked` asks for positions in tables too, which costs a look at their rows."""
-    items = (
-        list(given)
-        if isinstance(given, list | tuple) and given and isinstance(given[0], str | os.PathLike)
-        else [given]
-    )
-    if all(isinstance(item, str | os.PathLike) for item in items):
-        return _open_paths([os.fspath(item) for item in items], reading)
+    if _is_path(given):
+        return _open_paths([os.fspath(given)], reading)
+    if isinstance(given, list | tuple) and given and all(map(_is_path, given)):
+        return _open_paths([os.fspath(path) for path in given], reading)
     if reading.follow:
         raise StreamregError("follow needs a file or a folder")
     if is_dask(given):
@@ -49,38 +46,66 @@ def open_source(given: Any, reading: Reading, marked: bool = False) -> Source:
     return Iterated(given, reading)
 
 
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_pipe(path: str) -> bool:
+    return path == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode))
+
+
+def _is_topic(url: str) -> bool:
+    return url.startswith("kafka://")
+
+
 def _open_paths(urls: list[str], reading: Reading) -> Source:
-    feeds = [url for url in urls if url.startswith("kafka://") or _is_pipe(url)]
-    if feeds and len(urls) > 1:
+    """Each kind is imported when it is needed, so that a table in memory does not wait for fsspec."""
+    if len(urls) > 1 and any(_is_topic(url) or _is_pipe(url) for url in urls):
         raise StreamregError("a pipe or a Kafka topic must be the only source; add files with --resume")
-    if feeds and feeds[0].startswith("kafka://"):
-        from streamreg.sources.kafka import Kafka
+    if _is_topic(urls[0]):
+        from streamreg.sources.feeds.kafka import Kafka
 
-        return Kafka(feeds[0], reading)
-    if feeds:
-        from streamreg.sources.pipe import Pipe
+        return Kafka(urls[0], reading)
+    if _is_pipe(urls[0]):
+        from streamreg.sources.feeds.pipe import Pipe
 
-        return Pipe(feeds[0], reading)
-    from streamreg.sources.files import Files
-    from streamreg.sources.follow import Follow
+        return Pipe(urls[0], reading)
+    if reading.follow:
+        from streamreg.sources.feeds.follow import Follow
 
-    return Follow(urls, reading) if reading.follow else Files(urls, reading)
+        return Follow(urls, reading)
+    from streamreg.sources.files.source import Files
+
+    return Files(urls, reading)
 
 
-def leading(source: Source, request: Request, patient: bool, stopped: Any = bool) -> list[Batch]:
+def leading(source: Source, request: Request, patient: bool, stopped: Callable[[], bool] = bool) -> list[Batch]:
     """The first rows. A source that may pause is not waited for, unless `patient`."""
     batches: list[Batch] = []
-    rows, wanted, deadline = 0, LEADING_ROWS, float("inf")
+    rows = 0
+    faults = 0
+    wanted = LEADING_ROWS
+    may_give_up = not (patient or source.rewindable)
+    patience = _FEED_PATIENCE if source.live else _ITERABLE_PATIENCE
+    deadline = math.inf
     for piece in source.sample(request, LEADING_ROWS):
-        if piece is not None and (batch := piece.read(request)) is not None and batch.rows:
-            wanted = min(wanted, max(_LEADING_CELLS // max(len(batch.columns), 1), 200))
-            batch.rows = min(batch.rows, max(wanted - rows, 0))
-            batch.columns = {name: column[: batch.rows] for name, column in batch.columns.items()}
+        batch = None if piece is None else piece.read(request)
+        if batch is not None and batch.rows:
+            rows_that_fit = _LEADING_CELLS // max(len(batch.columns), 1)
+            wanted = min(wanted, max(rows_that_fit, _FEWEST_LEADING_ROWS))
+            _truncate(batch, max(wanted - rows, 0))
             batches.append(batch)
             rows += batch.rows
-            if not (patient or source.rewindable) and rows > sum(len(batch.faults) for batch in batches):
-                deadline = min(deadline, time.monotonic() + (_FEED_PATIENCE if source.live else _ITERABLE_PATIENCE))
-        quiet = piece is None or not source.live
-        if rows >= wanted or stopped() or (quiet and time.monotonic() > deadline):
+            faults += len(batch.faults)
+            if may_give_up and rows > faults:
+                deadline = min(deadline, time.monotonic() + patience)
+        feed_is_busy = source.live and piece is not None
+        is_overdue = not feed_is_busy and time.monotonic() > deadline
+        if rows >= wanted or stopped() or is_overdue:
             break
     return batches
+
+
+def _truncate(batch: Batch, most_rows: int) -> None:
+    batch.rows = min(batch.rows, most_rows)
+    batch.columns = {name: column[: batch.rows] for name, column in batch.columns.items()}

@@ -1,18 +1,20 @@
-"""Finding where records end, so that pieces can be parsed apart and no quote swallows rows."""
+"""Finding where records end, so that pieces can be parsed independently and no quote swallows rows."""
 
 import numpy as np
 
 from streamreg.core.jit import inline, kernel
 
-_QUOTE, _NEWLINE, _RETURN, _SPACE, _TAB, _HASH, _BRACE = b'"\n\r \t#{'
+_QUOTE, _NEWLINE, _RETURN, _SPACE, _TAB, _HASH, _BRACE, _BRACKET = b'"\n\r \t#{['
 # What `records` gives in place of a number of fields.
 UNDECODABLE, UNCLOSED, NOT_A_ROW = -2, -1, 0
-_LONGEST_QUOTE = 1 << 20
+_INCOMPLETE = -1  # in place of a record's end, if more data must come
+_LONGEST_QUOTE = 1 << 20  # bytes, of a quoted field that spans lines
+_MOST_NESTING = 200
 
 
 def as_array(data: bytes | memoryview) -> np.ndarray:
     array = np.frombuffer(data, np.uint8)
-    array.flags.writeable = False
+    array.flags.writeable = False  # each value of this flag would be compiled separately
     return array
 
 
@@ -33,59 +35,86 @@ def flat_objects(data: np.ndarray) -> int:
             if data[i + 1] != _BRACE:
                 return 0
             lines, opened = lines + 1, 0
-        elif data[i] | 32 == _BRACE:  # or a bracket
+        elif data[i] == _BRACE or data[i] == _BRACKET:
             opened += 1
-            if opened > 200:
+            if opened > _MOST_NESTING:
                 return 0
     return lines if len(data) and data[0] == _BRACE else 0
 
 
 @inline
+def _quoted_field(
+    data: np.ndarray, opened: int, delimiter: int, width: int, field: int, first_newline: int
+) -> tuple[int, bool, int]:
+    """Scan the record's field number `field`, whose quote is at `opened`.
+
+    Returns where the scan stopped, whether a quote closes the field there, and the record's first newline (or -1).
+    """
+    size = len(data)
+    newlines = 0
+    # Were the quote a stray one: the fields so far in this line, and whether all lines before would be whole rows.
+    fields_in_line = field
+    lines_are_rows = True
+    i = opened + 1
+    while i < size and (first_newline < 0 or i - opened < _LONGEST_QUOTE):
+        if data[i] == _QUOTE:
+            if i + 1 == size or data[i + 1] != _QUOTE:
+                break
+            i += 1  # a doubled quote
+        elif data[i] == delimiter:
+            fields_in_line += 1
+        elif data[i] == _NEWLINE:
+            if first_newline < 0:
+                first_newline = i
+            lines_are_rows = lines_are_rows and fields_in_line == width
+            fields_in_line = 1
+            newlines += 1
+        i += 1
+    closed = i < size and data[i] == _QUOTE
+    if closed and newlines:
+        ends_field = i + 1 == size or data[i + 1] in (delimiter, _NEWLINE, _RETURN)
+        # Two stray quotes in one column make one valid field of the whole rows between them.
+        is_no_coincidence = width > 2 or (width == 2 and newlines > 1)
+        swallows_rows = lines_are_rows and fields_in_line == field and is_no_coincidence
+        closed = ends_field and not swallows_rows
+    return i, closed, first_newline
+
+
+@inline
 def _record(data: np.ndarray, start: int, delimiter: int, width: int, final: bool) -> tuple[int, int]:
-    """The end of the record at `start` and its number of fields. The end is -1 if more data must come."""
-    n, i, fields, first_break = len(data), start, 1, -1
-    at_start, blank = True, True
-    while i < n and data[i] != _NEWLINE:
+    """The end of the record at `start`, and its number of fields."""
+    size = len(data)
+    fields = 1
+    first_newline = -1  # within quotes
+    at_field_start = True
+    blank = True
+    i = start
+    while i < size and data[i] != _NEWLINE:
         byte = data[i]
         if byte == delimiter:
-            fields, at_start = fields + 1, True
-        elif byte == _QUOTE and at_start:
-            opened, blank, at_start = i, False, False
-            in_line, lines, row_like = fields, 0, True
-            i += 1
-            while i < n and (first_break < 0 or i - opened < _LONGEST_QUOTE):
-                if data[i] == _QUOTE:
-                    if i + 1 == n or data[i + 1] != _QUOTE:
-                        break
-                    i += 1
-                elif data[i] == delimiter:
-                    in_line += 1
-                elif data[i] == _NEWLINE:
-                    first_break = i if first_break < 0 else first_break
-                    row_like, in_line, lines = row_like and in_line == width, 1, lines + 1
-                i += 1
-            if i + 1 >= n and not final:
-                return -1, 0
-            closed = i < n and data[i] == _QUOTE
-            if closed and lines:
-                after = data[i + 1] if i + 1 < n else _NEWLINE
-                closed = after in (delimiter, _NEWLINE, _RETURN)
-                # Two stray quotes in one column make one valid field of the whole rows between them.
-                if row_like and in_line == fields and width > 1 and (lines > 1 or width > 2):
-                    closed = False
+            fields += 1
+            at_field_start = True
+        elif byte == _QUOTE and at_field_start:
+            blank = False
+            at_field_start = False
+            i, closed, first_newline = _quoted_field(data, i, delimiter, width, fields, first_newline)
+            if i + 1 >= size and not final:
+                return _INCOMPLETE, 0
             if not closed:
-                return first_break + 1 if first_break >= 0 else n, UNCLOSED
+                end = size if first_newline < 0 else first_newline + 1
+                return end, UNCLOSED
         else:
-            at_start = at_start and byte == _SPACE
+            at_field_start = at_field_start and byte == _SPACE
             blank = blank and (byte in (_SPACE, _RETURN, _TAB))
         i += 1
-    if i >= n and not final:
-        return -1, 0
+    if i >= size and not final:
+        return _INCOMPLETE, 0
+    end = min(i + 1, size)
     if fields != width and (blank or data[start] == _HASH):
-        return min(i + 1, n), NOT_A_ROW
-    if fields != width and first_break >= 0:
-        return first_break + 1, UNCLOSED
-    return min(i + 1, n), fields
+        return end, NOT_A_ROW
+    if fields != width and first_newline >= 0:
+        return first_newline + 1, UNCLOSED
+    return end, fields
 
 
 @kernel
@@ -95,7 +124,7 @@ def records(data: np.ndarray, lines: int, delimiter: int, width: int, final: boo
     count = start = 0
     while start < len(data):
         start, fields[count] = _record(data, start, delimiter, width, final)
-        if start < 0:
+        if start == _INCOMPLETE:
             break
         ends[count] = start
         count += 1

@@ -20,14 +20,17 @@ FALSE = frozenset(["false", "no", "falsch", "faux", "falso"])
 AMBIGUOUS = "?"
 
 _SPACES = " \u00a0\u202f\u2009"
+_CURRENCY = "[$€£¥₹]"
 
 
-def _number(decimal: str, group: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}([{group}'’{_SPACES}]\d{{3}})+|[1-9]\d?([{group}]\d\d)+[{group}]\d{{3}}"
-    return rf"^[+-]?(({grouped}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?%?$"
+def _number_pattern(decimal: str, thousands: str) -> str:
+    in_threes = rf"[1-9]\d{{0,2}}([{thousands}'’{_SPACES}]\d{{3}})+"  # 1,234,567
+    indian = rf"[1-9]\d?([{thousands}]\d\d)+[{thousands}]\d{{3}}"  # 12,34,567
+    mantissa = rf"({in_threes}|{indian}|\d+)([{decimal}]\d*)?|[{decimal}]\d+"
+    return rf"^[+-]?({mantissa})([eE][+-]?\d+)?%?$"
 
 
-_PATTERNS = {".": _number(".", ","), ",": _number(",", ".")}
+_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 def flags(mask: pa.Array) -> np.ndarray:
@@ -64,17 +67,20 @@ def matching(text: pa.Array, pattern: str) -> np.ndarray:
     return flags(pc.match_substring_regex(text, pattern))
 
 
-def bare(text: pa.Array) -> pa.Array:
+def undecorated(text: pa.Array) -> pa.Array:
     """Numbers without their padding, currency sign, or typographic and accountant's minus."""
     text = pc.utf8_trim(text, _SPACES + "\t\r\n\"'")
     if not matching(text, r"[^\d.,+\-eE]|\d-$").any():
         return text
-    text = pc.replace_substring_regex(
-        text, f"^([$€£¥₹][{_SPACES}]*-|-[{_SPACES}]*[$€£¥₹])$", "0"
-    )  # an accountant's zero
-    text = pc.replace_substring_regex(text, f"[{_SPACES}]*[$€£¥₹][{_SPACES}]*", "")
+    gap = f"[{_SPACES}]*"
+    accountants_zero = f"^({_CURRENCY}{gap}-|-{gap}{_CURRENCY})$"
+    text = pc.replace_substring_regex(text, accountants_zero, "0")
+    text = pc.replace_substring_regex(text, f"{gap}{_CURRENCY}{gap}", "")
     text = pc.replace_substring_regex(text, f"[{_SPACES}]+%$", "%")
-    return pc.replace_substring_regex(text, r"^\((\d[^()]*)\)$|^([\d.,]*\d)-$|^[−–]([\d.,].*)$", r"-\1\2\3")
+    in_brackets = r"^\((\d[^()]*)\)$"
+    trailing_minus = r"^([\d.,]*\d)-$"
+    typographic_minus = r"^[−–]([\d.,].*)$"
+    return pc.replace_substring_regex(text, f"{in_brackets}|{trailing_minus}|{typographic_minus}", r"-\1\2\3")
 
 
 def is_number(text: pa.Array, decimal: str) -> np.ndarray:
@@ -83,7 +89,8 @@ def is_number(text: pa.Array, decimal: str) -> np.ndarray:
 
 def ungrouped(text: pa.Array, decimal: str) -> pa.Array:
     """Cells that `is_number` accepts, in the plain spelling."""
-    text = pc.replace_substring_regex(text, f"[{',' if decimal == '.' else '.'}'’%{_SPACES}]", "")
+    thousands = "," if decimal == "." else "."
+    text = pc.replace_substring_regex(text, f"[{thousands}'’%{_SPACES}]", "")
     return pc.replace_substring(text, ",", ".") if decimal == "," else text
 
 
@@ -92,22 +99,33 @@ def decimal_marks(columns: dict[str, pa.Array], delimiter: str | None) -> dict[s
     marks: dict[str, str] = {}
     doubtful: dict[str, pa.Array] = {}
     for name, column in columns.items():
-        text = bare(column)
-        point, comma = is_number(text, "."), is_number(text, ",")
-        if (point ^ comma).any():
-            marks[name] = "." if (point & ~comma).sum() >= (comma & ~point).sum() else ","
-        elif (point & matching(text, "[.,]")).any():  # only 1,234 or 1.234
+        text = undecorated(column)
+        with_point = is_number(text, ".")
+        with_comma = is_number(text, ",")
+        only_point = (with_point & ~with_comma).sum()
+        only_comma = (with_comma & ~with_point).sum()
+        if only_point or only_comma:
+            marks[name] = "." if only_point >= only_comma else ","
+        elif (with_point & matching(text, "[.,]")).any():  # only 1,234 or 1.234
             doubtful[name] = text
-    seen = set(marks.values())
-    european = delimiter not in (",", None) and "." not in seen and ("," in seen or delimiter == ";")
+    shown_marks = set(marks.values())
     for name, text in doubtful.items():
-        has_comma = matching(text, r"\d,\d").any()
-        # Decimals are either padded (719.000) or trimmed (1.4), so 719 beside 1.400 shows thousands.
-        thousands = matching(text, r"[.,]\d\d0$").any() and matching(text, r"^[+-]?0*[1-9]\d*$").any()
-        if not has_comma:
-            marks[name] = "." if not european else "," if thousands else AMBIGUOUS
-        elif european and "," in seen:
-            marks[name] = ","
-        else:
-            marks[name] = "." if thousands and not matching(text, r"\d\.\d").any() else AMBIGUOUS
+        marks[name] = _mark_from_context(text, shown_marks, delimiter)
     return marks
+
+
+def _mark_from_context(text: pa.Array, shown_marks: set[str], delimiter: str | None) -> str:
+    """For a column whose every cell reads both ways. `shown_marks` are those of the other columns."""
+    commas_are_possible = delimiter not in (",", None) and "." not in shown_marks
+    commas_are_shown = commas_are_possible and "," in shown_marks
+    commas_are_likely = commas_are_shown or (commas_are_possible and delimiter == ";")
+    # Decimals are either padded (719.000) or trimmed (1.4), so 719 beside 1.400 shows thousands.
+    shows_thousands = matching(text, r"[.,]\d\d0$").any() and matching(text, r"^[+-]?0*[1-9]\d*$").any()
+    if not matching(text, r"\d,\d").any():  # only points
+        if not commas_are_likely:
+            return "."
+        return "," if shows_thousands else AMBIGUOUS
+    if commas_are_shown:
+        return ","
+    has_point = matching(text, r"\d\.\d").any()
+    return "." if shows_thousands and not has_point else AMBIGUOUS

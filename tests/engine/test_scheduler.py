@@ -260,11 +260,12 @@ def options(request):
             yield {}
 
 
-@pytest.mark.parametrize("change", [centred, lagged])
-def test_shared_work_is_done_once_for_all_passes(change, options, tmp_path):
+# No other partition needs the last one of a lagged frame, so each pass may load that one.
+@pytest.mark.parametrize("change, most", [(centred, PARTITIONS), (lagged, PARTITIONS + 1)])
+def test_shared_work_is_done_once_for_all_passes(change, most, options, tmp_path):
     loads = Loads(tmp_path)
     run = sr.solve(change(loads.frame), "y", l2="cv", **options)
-    assert loads.count == PARTITIONS
+    assert PARTITIONS <= loads.count <= most
     assert_same(run, sr.solve(change(NUMBERS), "y", l2="cv"))
 
 

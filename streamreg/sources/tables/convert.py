@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.core.errors import StreamregError, first_line
-from streamreg.sources.base import Batch, Place, Request, match, whole
+from streamreg.sources.base import Batch, Place, Request, whole
+from streamreg.sources.matching import match
 from streamreg.sources.records import column_of
 
 Table = Any  # of pandas, Polars or Arrow; the first two are optional, so their types cannot be named

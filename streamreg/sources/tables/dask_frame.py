@@ -8,8 +8,9 @@ from typing import Any
 
 from dask.sizeof import sizeof
 
-from streamreg.sources.base import Batch, Piece, Reading, Request, Source, match
+from streamreg.sources.base import Batch, Piece, Reading, Request, Source
 from streamreg.sources.cluster import scheduler_in_force
+from streamreg.sources.matching import match
 from streamreg.sources.position import Position
 from streamreg.sources.tables.convert import TABLE_NAME, Table, to_batch
 from streamreg.sources.tables.dask_partitions import Partition, Partitions, open_partitions

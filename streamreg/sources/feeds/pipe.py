@@ -7,11 +7,13 @@ from contextlib import suppress
 
 from streamreg.core.errors import StreamregError
 from streamreg.sources.base import OneShot, Piece, Reading, Request
-from streamreg.sources.inbox import Inbox
+from streamreg.sources.files.text import Text
+from streamreg.sources.inbox import LINGER, Inbox
 from streamreg.sources.position import Position
-from streamreg.sources.text import Text
 
-_READ = 1 << 20
+_READ_BYTES = 1 << 20
+_READS_AHEAD = 8
+_READS_IN_CHUNK = 4
 
 
 class Pipe(OneShot):
@@ -21,19 +23,22 @@ class Pipe(OneShot):
         super().__init__()
         if reading.format == "parquet":
             raise StreamregError("Parquet cannot be read from a pipe; give the file's path")
-        self.path, self.reading = path, reading
+        self.path = path
+        self.reading = reading
         self.name = "standard input" if path == "-" else path
 
-    def _chunks(self) -> Iterator[bytes]:
+    def _reads(self) -> Iterator[bytes]:
         # Unbuffered: it returns what has come, and holds no lock that the interpreter needs at exit.
         descriptor = sys.stdin.fileno() if self.path == "-" else os.open(self.path, os.O_RDONLY)
         with suppress(ImportError, AttributeError, OSError):
             import fcntl
 
-            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _READ)  # fewer, larger reads
-        yield from iter(lambda: os.read(descriptor, _READ), b"")
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _READ_BYTES)  # fewer, larger reads
+        yield from iter(lambda: os.read(descriptor, _READ_BYTES), b"")
 
     def stream(self, request: Request, position: Position) -> Iterator[Piece | None]:
-        chunks = (b"".join(batch) or None for batch in Inbox(self._chunks(), 8).batches(4, linger=0.002))
-        for item in Text(chunks, self.reading, True, name=self.name).pieces(request, None):
-            yield item and item[0]
+        inbox = Inbox(self._reads(), capacity=_READS_AHEAD)
+        chunks = (b"".join(reads) or None for reads in inbox.batches(_READS_IN_CHUNK, linger=LINGER))
+        text = Text(chunks, self.reading, live=True, name=self.name)
+        for planned in text.pieces(request, None):
+            yield None if planned is None else planned.piece

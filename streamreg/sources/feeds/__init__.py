@@ -1,0 +1,1 @@
+"""Sources that go on while they are read: pipes, followed files and Kafka topics."""

@@ -1,0 +1,1 @@
+"""Files: finding them, and planning their pieces from where an earlier run left them."""
