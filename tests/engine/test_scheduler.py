@@ -276,6 +276,12 @@ def test_a_shuffle_is_done_once_for_all_passes(options, tmp_path):
     assert run.reference.coef == pytest.approx(sr.solve(NUMBERS, "y", model="huber").reference.coef)
 
 
+def test_a_shuffle_outlives_the_processes_that_made_it():
+    with configured("processes"):
+        run = sr.solve(dd.from_pandas(NUMBERS, npartitions=4).shuffle("a"), "y")
+    assert run.reference.coef == pytest.approx(sr.solve(NUMBERS, "y").reference.coef)
+
+
 def test_a_partition_wise_frame_is_loaded_once_in_a_pass(options, tmp_path):
     loads = Loads(tmp_path)
     run = sr.fit(loads.frame, "y", features=["a"], **options)

@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 import dask.config
 import dask.local
+import dask.threaded
 from dask.base import get_scheduler
 from dask.optimization import cull
 from dask.sizeof import sizeof
@@ -20,7 +21,7 @@ from dask.sizeof import sizeof
 from streamreg.core.errors import StreamregError, first_line
 from streamreg.sources.cluster import is_client
 from streamreg.sources.tables.convert import Table
-from streamreg.sources.tables.dask_graph import Graph, branches
+from streamreg.sources.tables.dask_graph import Branch, Graph, branches
 
 _SHARED_BYTES = 32 << 20  # of shared results in memory; the rest wait on disk
 
@@ -104,9 +105,17 @@ def _on_cluster(frame: Any, client: Any) -> list[Partition]:
 def _on_this_machine(frame: Any, get: Callable[..., Any], folder: str) -> list[Partition]:
     graph, outputs = _graph_of(frame)
     parts = branches(graph, outputs)
+    if any(part.inputs for part in parts) and not _stays_in_this_process(get):
+        # A shuffle's files go with the process that made them, so it is the partitions that are kept.
+        parts = [Branch(output, tasks={}, inputs={output}) for output in outputs]
     shared_keys = list({key for part in parts for key in part.inputs})
     loaders = _compute_shared(graph, shared_keys, get, folder)
     return [Partition(part.tasks | {key: (loaders[key],) for key in part.inputs}, part.output) for part in parts]
+
+
+def _stays_in_this_process(get: Callable[..., Any]) -> bool:
+    has_users_pool = dask.config.get("pool", None) is not None
+    return get is dask.local.get_sync or (get is dask.threaded.get and not has_users_pool)
 
 
 def _compute_shared(
