@@ -12,7 +12,7 @@ from river import base
 from streamreg.api.rows import iter_rows
 from streamreg.core.arrays import floats, sample_weights, vector
 from streamreg.core.block import Block
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.families import LINEAR, LOGISTIC
 from streamreg.families.base import Family
 from streamreg.families.linear import DEFAULT_RIDGE
@@ -108,7 +108,7 @@ class _Wrapper(base.Estimator):
         try:
             return float(y)
         except (TypeError, ValueError):
-            raise StreamregError(f"the target is {shown(y)}; a regressor needs a number") from None
+            raise StreamregError(f"the target is {excerpt(y)}; a regressor needs a number") from None
 
     def _targets(self, y: Series, rows: int) -> np.ndarray:
         return vector(y, rows, "y")
@@ -318,7 +318,7 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
             return _CLASSES[y]
         if str(y) in ("nan", "<NA>"):
             return _NAN
-        raise StreamregError(f"the label is {shown(y)}; give True or False, or wrap this in OneVsRestClassifier")
+        raise StreamregError(f"the label is {excerpt(y)}; give True or False, or wrap this in OneVsRestClassifier")
 
     def _targets(self, y: Series, rows: int) -> np.ndarray:
         labels = vector(y, rows, "y")

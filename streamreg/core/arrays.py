@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.block import Block
-from streamreg.core.errors import StreamregError, first_line, shown, suggestion
+from streamreg.core.errors import StreamregError, excerpt, first_line, suggestion
 
 
 def column_names(X: Any) -> list[str] | None:
@@ -51,7 +51,7 @@ def to_block(
     if names is not None and (given := column_names(X)) not in (None, names):
         assert given is not None
         if absent := [name for name in names if name not in given]:
-            raise StreamregError(f"X has no column {shown(absent[0])}; {suggestion(absent[0], given)}")
+            raise StreamregError(f"X has no column {excerpt(absent[0])}; {suggestion(absent[0], given)}")
         if len(given) == len(names):
             matrix = matrix[:, [given.index(name) for name in names]]
     if width is not None and matrix.shape[1] != width:

@@ -19,7 +19,7 @@ def first_line(error: BaseException) -> str:
     return text.splitlines()[0][:200].rstrip(".")
 
 
-def shown(value: object) -> str:
+def excerpt(value: object) -> str:
     """A user's value, quoted and cut short."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
@@ -34,8 +34,8 @@ def suggestion(name: str, names: Iterable[str]) -> str:
     """The remedy for a misspelt column."""
     folded = {other.casefold(): other for other in names}
     if close := difflib.get_close_matches(name.casefold(), folded, n=1):
-        return f"did you mean {shown(folded[close[0]])}?"
-    listed = [shown(other) for other in folded.values()]
+        return f"did you mean {excerpt(folded[close[0]])}?"
+    listed = [excerpt(other) for other in folded.values()]
     return "the columns are " + ", ".join(listed[:8]) + (", ..." if len(listed) > 8 else "")
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 
 from streamreg.core.errors import StreamregError
 from streamreg.engine.decoding import Chunk, Decoder, Purpose
+from streamreg.engine.scheduler import Scheduler
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parsed
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Batch, Piece, Reading, Request, Source
 from streamreg.sources.opening import leading
 from streamreg.sources.position import Position
-from streamreg.sources.schedule import Scheduler
 
 
 class Arrival(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 from streamreg import families
 from streamreg.core import limits
 from streamreg.core.atomic import PathLike
-from streamreg.core.errors import StreamregError, check_penalty, shown
+from streamreg.core.errors import StreamregError, check_penalty, excerpt
 from streamreg.engine import outputs
 from streamreg.families.base import Family
 from streamreg.features.factors import Factor
@@ -115,9 +115,11 @@ class Settings:
         self.target, self.positive = (None if v is None else str(v) for v in (self.target, self.positive))
         self.model = self.model and self.model.lower()
         if self.model not in (None, *_MODELS[self.command]):
-            raise StreamregError(f"--model must be one of {', '.join(_MODELS[self.command])}, not {shown(self.model)}")
+            raise StreamregError(
+                f"--model must be one of {', '.join(_MODELS[self.command])}, not {excerpt(self.model)}"
+            )
         if self.missing not in ("indicate", "drop"):
-            raise StreamregError(f"--missing must be indicate or drop, not {shown(self.missing)}")
+            raise StreamregError(f"--missing must be indicate or drop, not {excerpt(self.missing)}")
         family = self.family
         if self.l2 is None:
             self.l2 = family.learners.get(self.model or "", 0.0) if family else 0.0
@@ -152,7 +154,7 @@ class Settings:
         parts = re.fullmatch(r"(\d+\.?\d*) ?(ms|[a-z]+?)s?", self.window.strip().lower())
         if not parts or parts[2] not in _SECONDS or not float(parts[1]):
             raise StreamregError(
-                f"--window must be rows or a duration, such as 1000 or 15min, not {shown(self.window)}"
+                f"--window must be rows or a duration, such as 1000 or 15min, not {excerpt(self.window)}"
             )
         return float(parts[1]) * _SECONDS[parts[2]]
 
@@ -168,7 +170,7 @@ class Settings:
             if self.features:
                 raise StreamregError("give the features either with -x or in --formula, not both")
             if self.target and formula.response and folded(formula.response) != folded(self.target):
-                raise StreamregError(f"the formula's left side is not --target {shown(self.target)}; give only one")
+                raise StreamregError(f"the formula's left side is not --target {excerpt(self.target)}; give only one")
             response, recipes, intercept = (
                 formula.response or response,
                 formula.terms,

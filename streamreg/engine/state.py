@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamreg import families
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
 from streamreg.engine.settings import Settings
@@ -132,7 +132,7 @@ class State:
         examples = [example for found in self.tally.examples.values() for example in found]
         empty = [name for name, reason in self.encoder.left_out().items() if reason == "empty"]
         suspect = empty[0] if empty and "missing feature" in self.tally.skipped else self.encoder.schema.target
-        hint = examples[0] if examples else f"check the column {shown(suspect)} and --missing"
+        hint = examples[0] if examples else f"check the column {excerpt(suspect)} and --missing"
         raise StreamregError(f"no row could be used ({words.rows_line(self.tally.summary())}); {hint}")
 
     def solved(self) -> Solution | None:

@@ -110,7 +110,7 @@ def _parse(text: pa.Array, decimal: str | None, vocabulary: Vocabulary) -> Cells
     if decimal in (".", None) and (values := plain_numbers(text)) is not None:
         return values, None
     missing = blank(pc.utf8_trim_whitespace(text), vocabulary)
-    text = spelling.bare(text)
+    text = spelling.undecorated(text)
     missing |= blank(text, vocabulary)  # such as "$ NA"
     if not decimal:
         decimal = spelling.decimal_marks({"": text}, None).get("", ".")

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.terms import Design, Term
 from streamreg.features import kinds
 from streamreg.features.factors import Factor
@@ -111,7 +111,7 @@ class Encoder:
             if level not in known:
                 if len(known) >= limits.SLOPE_LEVELS:
                     raise StreamregError(
-                        f"{shown(recipe_name(recipe))} would need a slope for more than {limits.SLOPE_LEVELS} levels, "
+                        f"{excerpt(recipe_name(recipe))} would need a slope for more than {limits.SLOPE_LEVELS} levels, "
                         "which is the limit; group the levels"
                     )
                 known.append(level)
@@ -167,7 +167,7 @@ class Encoder:
         if max(sizes.values(), default=0) < len(self.dense):
             return f"there are {len(self.dense):,} numeric terms"
         name = max(sizes, key=sizes.__getitem__)
-        return f"column {shown(name)} has at least {sizes[name] - 1:,} levels"
+        return f"column {excerpt(name)} has at least {sizes[name] - 1:,} levels"
 
     def terms(self, below: int | None = None) -> list[Term]:
         """All terms, in the order in which the features were given. Hashed levels have none.
@@ -265,6 +265,6 @@ def _united(one: Schema, two: Schema) -> Schema:
             united.kinds[name] = kind
         elif kind != kinds.UNKNOWN and (kind == kinds.CATEGORY) != (united.kinds[name] == kinds.CATEGORY):
             raise StreamregError(
-                f"column {shown(name)} holds numbers in some rows and text in others; mend it, or use -c"
+                f"column {excerpt(name)} holds numbers in some rows and text in others; mend it, or use -c"
             )
     return united

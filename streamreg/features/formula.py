@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from streamreg.core import limits
-from streamreg.core.errors import StreamregError, first_line, shown
+from streamreg.core.errors import StreamregError, excerpt, first_line
 from streamreg.features.factors import FUNCTIONS, Expression, Factor, Options, columns_in
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def parse(text: str) -> Formula:
         left = _written_factors(getattr(parsed, "lhs", []))
         right = _written_factors(getattr(parsed, "rhs", parsed))
     except Exception as error:  # its parser raises several kinds
-        raise StreamregError(f"cannot read the formula {shown(text)}: {first_line(error)}") from None
+        raise StreamregError(f"cannot read the formula {excerpt(text)}: {first_line(error)}") from None
     responses, terms = _terms(left), _terms(right)
     return Formula(_response(responses), terms, intercept=any(map(_is_intercept, right)))
 
@@ -91,7 +91,7 @@ def _factor(factor: "WrittenFactor") -> Factor:
     except (SyntaxError, TypeError, ValueError, RecursionError, OverflowError) as error:
         known = ", ".join(["I", "C", *_BASES, *FUNCTIONS])
         detail = error if isinstance(error, StreamregError) else f"use arithmetic, `quoted names` and {known}"
-        raise StreamregError(f"cannot use {shown(factor.expr)} in a formula; {detail}") from None
+        raise StreamregError(f"cannot use {excerpt(factor.expr)} in a formula; {detail}") from None
 
 
 class _Reader:

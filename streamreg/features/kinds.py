@@ -88,7 +88,7 @@ def _spells_booleans(column: pa.Array, text: pa.Array, vocabulary: Vocabulary) -
 
 def _spells_numbers(text: pa.Array) -> bool:
     """Stray words among numbers are errors to report. Words that recur among a few codes (1, 2, 3+) are levels."""
-    sample = spelling.bare(text[:1000])
+    sample = spelling.undecorated(text[:1000])
     is_number = spelling.is_number(sample, ".") | spelling.is_number(sample, ",")
     mostly_numbers = bool(is_number.mean() >= 0.5)
     numbers, words = cells.select(sample, is_number), cells.select(sample, ~is_number)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.sources import spelling
 
 
@@ -55,8 +55,8 @@ class Labels:
                 self.names.append(label)
         if len(self.names) == 2 and self.wanted is not None and self.index(self.wanted) is None:
             raise StreamregError(
-                f"--positive is {shown(self.wanted)}, but the classes of {shown(target)} are "
-                f"{shown(self.names[0])} and {shown(self.names[1])}; name one of them"
+                f"--positive is {excerpt(self.wanted)}, but the classes of {excerpt(target)} are "
+                f"{excerpt(self.names[0])} and {excerpt(self.names[1])}; name one of them"
             )
 
     @property

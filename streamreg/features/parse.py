@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.core.block import Block
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
 from streamreg.features import cells, kinds, levels
 from streamreg.features.factors import Factor, columns_in, evaluate
@@ -67,7 +67,9 @@ class _Parsing:
     def _fault(self, rows: np.ndarray | None, reason: str, name: str, problem: str) -> None:
         if rows is not None and rows.any():
             column = self.batch.columns[name]
-            self.faults.append((rows, reason, lambda row: f", column {shown(name)}: {shown(column[row])} {problem}"))
+            self.faults.append(
+                (rows, reason, lambda row: f", column {excerpt(name)}: {excerpt(column[row])} {problem}")
+            )
 
     def number(self, name: str) -> np.ndarray:
         if name not in self.values:
@@ -79,7 +81,7 @@ class _Parsing:
     def _unreadable(self, name: str, bad: np.ndarray) -> None:
         kind = self.schema.kinds.get(name, kinds.TIME)
         if kind not in _EXPECTED:
-            text = spelling.bare(cells.as_text(self.batch.columns[name]))
+            text = spelling.undecorated(cells.as_text(self.batch.columns[name]))
             doubtful = bad & spelling.is_number(text, ".") & spelling.is_number(text, ",")
             problem = (
                 "is ambiguous, since its mark could set off decimals or thousands; give --decimal . or --decimal ,"
@@ -110,7 +112,7 @@ class _Parsing:
         coded = schema.coded(self.batch, schema.target)
         found = [labels.index(name) if name else np.nan for name in coded.names]
         if None in found:
-            classes = " and ".join(map(shown, labels.names))
+            classes = " and ".join(map(excerpt, labels.names))
             problem = f"is a third class, after {classes}; a logistic model takes two, so mend it or name it with --na"
             self._fault(
                 np.array([index is None for index in found])[coded.codes],

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamreg.core import limits
 from streamreg.core.block import Layout
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.features import kinds
 from streamreg.features.levels import FEW_LEVELS, NO_SLOT, Levels, caseless, level_name, lower_if_boolean
@@ -204,7 +204,7 @@ def _may_be_level(text: str) -> bool:
 def _require_missing(key: Hashable, value: object) -> None:
     """Refuse a value that is no number, unless it is one of pandas' missing values."""
     if str(value) not in ("<NA>", "NaT"):
-        raise StreamregError(f"feature {shown(key)} is {shown(value)}; give a number, text or None") from None
+        raise StreamregError(f"feature {excerpt(key)} is {excerpt(value)}; give a number, text or None") from None
 
 
 def _getter(keys: list[Hashable]) -> Callable[[Record], Sequence[object]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.core import limits
-from streamreg.core.errors import StreamregError, shown, suggestion
+from streamreg.core.errors import StreamregError, excerpt, suggestion
 from streamreg.features import cells, kinds, levels
 from streamreg.features.factors import Expression, Factor, columns_in, renamed
 from streamreg.features.kinds import BOOLEAN, CATEGORY, NESTED, NUMBER, TIME, UNKNOWN
@@ -99,10 +99,10 @@ class Schema:
             unused = [other for other in names if other not in named]
             slip = name in self.roles and sum(b.rows for b in batches) >= 100 and "did you" in suggestion(name, unused)
             if strict or slip:
-                raise StreamregError(f"the data has no column {shown(name)}; {suggestion(name, names)}")
+                raise StreamregError(f"the data has no column {excerpt(name)}; {suggestion(name, names)}")
         if self.target in self.features:
             raise StreamregError(
-                f"{shown(self.target)} is the target, so it cannot be a feature too; take it off the list"
+                f"{excerpt(self.target)} is the target, so it cannot be a feature too; take it off the list"
             )
         self.recipes = [r for r in self.recipes if not any(c in self.dropped for f in r for c in f.columns)]
         self.kinds = dict.fromkeys([*columns_in(self.response), *self.features], UNKNOWN)
@@ -218,7 +218,7 @@ class Schema:
             if kind == NESTED and batches[0].records:  # each such record will be reported
                 kind = NUMBER
             if kind == NESTED:
-                raise StreamregError(f"column {shown(name)} holds lists or records; give it as plain columns")
+                raise StreamregError(f"column {excerpt(name)} holds lists or records; give it as plain columns")
             if kind == TIME and not (pa.types.is_timestamp(found[0].type) or _is_dated(found[0], self.vocabulary)):
                 kind = CATEGORY  # times of day
             self.kinds[name] = kind

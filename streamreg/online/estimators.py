@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from streamreg.core.arrays import column_names, floats, to_block, vector
 from streamreg.core.block import Block
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Design
 from streamreg.families import huber, linear, logistic, switch
@@ -257,7 +257,7 @@ class LogisticSGD(Learner):
         present = labels[~absent] if absent.any() else labels
         found = sorted({*known, *_distinct(present), *([] if classes is None else np.asarray(classes).tolist())})
         if len(found) > 2:
-            raise StreamregError(f"y has a third class, {shown(found[2])}; a logistic model takes two")
+            raise StreamregError(f"y has a third class, {excerpt(found[2])}; a logistic model takes two")
         # A lone label counts as the negative one until the other arrives, unless it is 1 or True.
         positive = found[-1:] if len(found) == 2 or found == [1] else []
         target = (labels == positive[0] if positive else np.zeros(labels.shape)).astype(np.float64)

@@ -11,8 +11,8 @@ from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
 from streamreg.sources.base import Piece, Reading, Request, Source
+from streamreg.sources.files.text import Text
 from streamreg.sources.position import Position
-from streamreg.sources.text import Text
 
 # Between them, they take each way through the readers: CSV, clean and unclean JSON, numbers and classes.
 _SAMPLES = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.engine.parallel.solving import keep_moments, solve_moments
 from streamreg.engine.parallel.summing import Sums
 from streamreg.engine.settings import Settings
@@ -50,7 +50,7 @@ def _as_solved(settings: Settings) -> Settings:
 def _mismatch(merged: State, run: State) -> str | None:
     one, two = merged.encoder.schema, run.encoder.schema
     if one.response != two.response:
-        return f"its target is {shown(two.target)}, not {shown(one.target)}"
+        return f"its target is {excerpt(two.target)}, not {excerpt(one.target)}"
     if difference := merged.settings.difference(_as_solved(run.settings), ignored=_COLUMN_SETTINGS):
         return f"they differ in {difference}"
     if problem := _column_mismatch(merged.encoder, run.encoder):
@@ -67,17 +67,17 @@ def _column_mismatch(first: Encoder, second: Encoder) -> str | None:
         return "only one has an intercept"
     ours, theirs = ({":".join(factor.label for factor in recipe): recipe for recipe in s.recipes} for s in (one, two))
     if unshared := ours.keys() ^ theirs.keys():
-        return f"only one has the feature {shown(min(unshared))}; solve each with the same -x list"
+        return f"only one has the feature {excerpt(min(unshared))}; solve each with the same -x list"
     for name, recipe in ours.items():
         if recipe != theirs[name]:
-            return f"{shown(name)} is built otherwise; give each the same knots, bounds and bandwidth"
+            return f"{excerpt(name)} is built otherwise; give each the same knots, bounds and bandwidth"
     for name, kind in one.kinds.items():
         both = kind, two.kinds[name]
         if UNKNOWN not in both and both.count(CATEGORY) == 1:
-            return f"{shown(name)} is categorical in only one; solve each with the same -c list"
+            return f"{excerpt(name)} is categorical in only one; solve each with the same -c list"
     for encoder, other in (first, two), (second, one):
         for name, words in other.meaningful.items():
             if name in encoder.missing() and words != encoder.schema.meaningful.get(name):
-                level = shown(words[0].upper())
-                return f"{level} is a level of {shown(name)} in one, and was read as missing in another"
+                level = excerpt(words[0].upper())
+                return f"{level} is a level of {excerpt(name)} in one, and was read as missing in another"
     return None

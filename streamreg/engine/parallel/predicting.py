@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.core.block import Block
-from streamreg.core.errors import StreamregError, shown, suggestion
+from streamreg.core.errors import StreamregError, excerpt, suggestion
 from streamreg.engine import outputs
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.reader import Reader
@@ -103,7 +103,7 @@ def check_keys(source: Source, request: Request) -> None:
     names = {name for batch in batches for name in batch.columns}
     for name in request.columns:
         if batches and name not in names:
-            raise StreamregError(f"{batches[0].name} has no column {shown(name)}; {suggestion(name, names)}")
+            raise StreamregError(f"{batches[0].name} has no column {excerpt(name)}; {suggestion(name, names)}")
 
 
 def write(results: Iterator[Predicted], table: outputs.Table) -> Written:

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from streamreg.core import atomic
-from streamreg.core.errors import StreamregError, shown
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.engine import checkpoint, outputs
 from streamreg.engine.parallel.summing import Passes, within_limit
 from streamreg.engine.reader import Reader
@@ -53,7 +53,7 @@ def _check_options(state: State, can_reread: bool) -> None:
     if (settings.robust_errors or not family.is_quadratic) and not can_reread:
         raise StreamregError("this fit reads its rows several times; give a file or a table, or use fit")
     if schema.labels is not None and len(schema.labels.names) < 2:
-        raise StreamregError(f"all rows of {shown(schema.target)} are of one class; a logistic model needs two")
+        raise StreamregError(f"all rows of {excerpt(schema.target)} are of one class; a logistic model needs two")
 
 
 def _solve(state: State, reading: Passes) -> None:
