@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from streamreg.core.errors import StreamregError
 from streamreg.engine.decoding import Chunk, Decoder, Purpose
@@ -39,8 +39,8 @@ class Reader:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
 
     def decoder(self, schema: Schema, purpose: Purpose, keep: tuple[str, ...] = ()) -> Decoder:
         return Decoder(schema, purpose, self.skips_bad_rows, keep)

@@ -111,8 +111,8 @@ class Encoder:
             if level not in known:
                 if len(known) >= limits.SLOPE_LEVELS:
                     raise StreamregError(
-                        f"{excerpt(recipe_name(recipe))} would need a slope for more than {limits.SLOPE_LEVELS} levels, "
-                        "which is the limit; group the levels"
+                        f"{excerpt(recipe_name(recipe))} would need a slope for more than {limits.SLOPE_LEVELS} "
+                        "levels, which is the limit; group the levels"
                     )
                 known.append(level)
                 for term in self._names(recipe, level):
