@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from streamreg.core.errors import StreamregError as StreamregError
     from streamreg.exact.moments import Moments as Moments
     from streamreg.exact.solution import Solution as Solution
-    from streamreg.model.model import Model as Model
     from streamreg.online.estimators import LMS as LMS
     from streamreg.online.estimators import HuberSGD as HuberSGD
     from streamreg.online.estimators import LogisticSGD as LogisticSGD
@@ -31,7 +30,6 @@ _HOMES = {
     "core.errors": ["StreamregError"],
     "exact.moments": ["Moments"],
     "exact.solution": ["Solution"],
-    "model.model": ["Model"],
     "online.estimators": ["LMS", "RidgeSGD", "LogisticSGD", "HuberSGD"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -96,7 +96,7 @@ def test_each_public_parameter_is_documented():
     from streamreg import river
 
     public = [getattr(sr, name) for name in sr.__all__] + [getattr(river, name) for name in river.__all__]
-    functions = [item for item in public if item not in (sr.Run, sr.Model, sr.Solution, sr.StreamregError)]
+    functions = [item for item in public if item not in (sr.Run, sr.Solution, sr.StreamregError)]
     functions += [sr.Run.predict, sr.Run.save, sr.LMS.fit, sr.LMS.score, sr.LogisticSGD.partial_fit, sr.Moments.update]
     for function in functions:
         for name in inspect.signature(function).parameters.keys() - {"self"}:

@@ -59,6 +59,7 @@ def test_a_run_is_read_only():
     before = run.summary()
     run.online.partial_fit([[9]], [0])
     run.moments.update([[9]], [0])
+    run.reference.coef["x"] = run.reference.linear.dense[0] = 99
     with pytest.raises(AttributeError):
         run.reference = None
     assert run.summary() == before

@@ -20,7 +20,6 @@ from streamreg.engine.settings import as_list
 from streamreg.engine.state import State
 from streamreg.exact.moments import Moments
 from streamreg.exact.solution import Solution
-from streamreg.model.model import Model
 from streamreg.monitor import page, words
 from streamreg.monitor.alerts import Alert
 from streamreg.online.estimators import Learner, estimator_for
@@ -32,17 +31,19 @@ if TYPE_CHECKING:
 class Run:
     """What `fit`, `solve`, `merge` and `load` give. It is read-only: what it hands out is the caller's own."""
 
-    __slots__ = ("_learner", "_state")
+    __slots__ = ("_learner", "_learner_rows", "_state")
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._learner: Learner | None = None
+        self._learner_rows = -1  # that the run had learned when the copy was made
 
     @property
     def online(self) -> Learner | None:
         """A copy of the learner, or None after `solve`."""
         state, settings = self._state, self._state.settings
-        if self._learner is None and state.online is not None:
+        if state.online is not None and state.online.weights.rows != self._learner_rows:
+            self._learner_rows = state.online.weights.rows
             kind, intercept = estimator_for(state.learner_name, state.family), state.encoder.schema.intercept
             learner = kind(settings.lr, settings.l1, settings.l2, settings.batch_size, settings.standardize, intercept)
             self._learner = learner.adopt(state.online.weights, state.encoder.design(), state.ended)
@@ -50,8 +51,9 @@ class Run:
 
     @property
     def reference(self) -> Solution | None:
-        """The best fixed weights for all rows, or None if the run has none."""
-        return self._state.solved()
+        """A copy of the best fixed weights for all rows, or None if the run has none."""
+        solution = self._state.solved()
+        return solution and solution.copy()
 
     @property
     def moments(self) -> Moments:
@@ -89,11 +91,6 @@ class Run:
     def notes(self) -> dict[str, str]:
         """What happened to the reference, by topic."""
         return dict(self._state.notes)
-
-    @documented(weights='"online" or "reference". By default, those that `predict` uses.')
-    def model(self, weights: str | None = None) -> Model:
-        """All that a prediction needs: how columns become terms, the family and the weights."""
-        return self._state.model(weights)
 
     @documented(
         weights='"online" or "reference". By default, the reference, unless the run was stopped or on a feed.',
@@ -133,7 +130,7 @@ class Run:
         if interval is not None:
             intervals = predicting.Intervals.of(self._state, weights, interval)
             weights = weights or "reference"
-        model = self.model(weights)
+        model = self._state.model(weights)
         if na:
             model = replace(model, encoder=model.encoder.with_na(as_list(na)))
         predictor = predicting.Predictor(model, intervals, tuple(dict.fromkeys(as_list(keep))))
@@ -153,14 +150,14 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return summary.summarise(self._state, self.reference)
+        return summary.summarise(self._state, self._state.solved())
 
     def html(self) -> str:
         """The report as one self-contained page."""
-        return page.render(summary.view(self._state, self.reference))
+        return page.render(summary.view(self._state, self._state.solved()))
 
     def _repr_html_(self) -> str:
-        return page.render(summary.view(self._state, self.reference), whole=False)
+        return page.render(summary.view(self._state, self._state.solved()), whole=False)
 
     def __repr__(self) -> str:
         return f"<Run of {summary.spell(self._state.encoder.schema.response)!r}: {words.rows_line(self.rows)}>"

@@ -98,9 +98,9 @@ def likelihood_solution(family: Family, outcome: Outcome, loss: float, l1: float
     system, plain = outcome.system, outcome.system.plain
     solution = solvers.describe(system, outcome.fit, l1, l2)
     null_loss = family.null_loss(_mean_target(plain) if system.intercept else None)
-    solution.family, solution.loss, solution.sigma2 = family, loss, math.nan
-    solution.r2 = 1 - loss / null_loss if null_loss > 0 else math.nan
-    solution.log_likelihood = math.nan if l1 or l2 else -loss * plain.weight
+    solution.family, solution.loss, solution.sigma2 = family, loss * family.reported_factor, math.nan
+    solution.r2 = 1 - solution.loss / null_loss if null_loss > 0 else math.nan
+    solution.log_likelihood = math.nan if l1 or l2 else family.log_likelihood(loss * plain.weight)
     root = outcome.fit.root
     return solution if root is None else solvers.attach_errors(solution, system, root, 1.0)
 

@@ -98,7 +98,7 @@ class Reference:
         plain, block = self.moments, None
         if self.buffer:
             block = self._discount(self.buffer[0] if len(self.buffer) == 1 else joined(self.buffer))
-        earlier_weight = plain.weight
+        earlier_weight, earlier_rows = plain.weight, plain.rows
         if block is not None:
             plain.add(block)
         self.buffer = []
@@ -137,7 +137,7 @@ class Reference:
         tolerance = 1e-12 if terms is not None else 3e-4 * (plain.weight - earlier_weight) / plain.weight
         every_level = bool(self.l1 or self.l2)
         outcome = newton.minimise(expand, start, plain, self.l1, self.ridge(), every_level, tolerance, 60)
-        if block is not None and earlier_weight and not self.family.has_residuals:
+        if block is not None and earlier_rows >= _BLOCK_ROWS / 2 and not self.family.has_residuals:
             sample = block.take(slice(0, 2048))
             before, after = (np.clip(model.margins(sample), -12, 12) for model in (start, outcome.model))
             self.margin_shift = max(self.margin_shift, float(np.abs(after - before).mean()))

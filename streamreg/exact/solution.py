@@ -1,7 +1,8 @@
 """An exact fit, and the statistics that go with it."""
 
+import copy
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,13 @@ class Solution:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"covariance_root": None}
+
+    def copy(self) -> "Solution":
+        """It shares only the covariance, which nothing changes."""
+        linear, collinear, path = copy.deepcopy((self.linear, self.collinear, self.path))
+        return replace(
+            self, linear=linear, collinear=collinear, path=path, coef=dict(self.coef), stderr=dict(self.stderr)
+        )
 
     @property
     def model(self) -> str:

@@ -15,7 +15,7 @@ class WorkingResponse(NamedTuple):
 
     targets: np.ndarray
     weights: np.ndarray
-    loss: float = 0.0  # summed, at those margins
+    loss: float = 0.0  # that is minimised, summed at those margins
     quadratic: float = 0.0  # half the rows' weighted squared error there
 
 
@@ -33,6 +33,7 @@ class Family:
     has_classes = False
     target_range = (-math.inf, math.inf)  # a target outside it makes a bad row
     scores: Scores = ErrorScores()
+    reported_factor = 2.0  # the reported loss over the one that is minimised, as for the MSE or a deviance
     is_quadratic = False  # whether the moments of the rows hold all of the loss
     threshold = math.inf  # in residual scales; a larger residual pulls no harder
     step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature
@@ -84,7 +85,11 @@ class Family:
         return WorkingResponse(y, weights)
 
     def null_loss(self, mean_target: float | None) -> float:
-        """For a likelihood's R²: the mean loss of the best constant, or given None, of a margin of zero."""
+        """For a likelihood's R²: the reported loss of the best constant, or given None, of a margin of zero."""
+        return math.nan
+
+    def log_likelihood(self, summed_loss: float) -> float:
+        """Of a maximum-likelihood fit, if the loss that it minimised is enough to tell."""
         return math.nan
 
     def __repr__(self) -> str:

@@ -46,6 +46,7 @@ class Logistic(Family):
     has_classes = True
     target_range = (0.0, 1.0)
     scores = ClassScores()
+    reported_factor = 1.0
     step_gain = 8.0  # twice the inverse of the greatest curvature, since most rows have far less
     prior_precision = 0.01  # keeps separable data finite
 
@@ -80,6 +81,9 @@ class Logistic(Family):
     def null_loss(self, mean_target: float | None) -> float:
         share = 0.5 if mean_target is None else mean_target
         return -sum(p * math.log(p) for p in (share, 1 - share) if p > 0)
+
+    def log_likelihood(self, summed_loss: float) -> float:
+        return -summed_loss
 
 
 FAMILY = Logistic()

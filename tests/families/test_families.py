@@ -28,7 +28,7 @@ def test_gradient_curvature_and_newtons_step_are_those_of_the_reported_loss(fami
     (below, *_), (loss, gradient, curvature), (above, *_) = (
         at_margin(family.code, y, margin + shift) for shift in (-step, 0, step)
     )
-    factor = 2 if family.scores.metric == "mse" else 1  # the MSE has no ½
+    factor = family.reported_factor
     assert (below - above) / (2 * step) == pytest.approx(factor * gradient, abs=1e-6)
     assert (below - 2 * loss + above) / step**2 == pytest.approx(factor * curvature, abs=1e-5)
     working = family.working_response(np.array([y]), np.array([margin]), np.ones(1), 100.0)

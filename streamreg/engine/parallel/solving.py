@@ -15,7 +15,7 @@ from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
 
 _SEPARATION = (
-    "Separation: some terms tell the classes apart without error, so the likelihood has no maximum, and their "
+    "Separation: some terms fit their rows without error, so the likelihood has no maximum, and their "
     "coefficients and standard errors mean nothing; add --l2 for a finite fit"
 )
 
