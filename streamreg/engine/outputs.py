@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -17,22 +17,45 @@ from streamreg.features import cells
 from streamreg.sources import spelling
 from streamreg.sources.base import Source
 
+PathLike = str | os.PathLike[str]
 
-def is_stream(path: Any) -> bool:
-    return str(path) == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
+_PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+_REFUSED_SUFFIXES = (".gz", ".bz2", ".zst", ".xz", ".zip", ".xlsx", ".json", ".jsonl")
+_ROW_GROUP_ROWS = 1 << 18
+_ROW_GROUP_BATCHES = 10_000  # a feed's batches are tiny, and each costs memory
+_FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+_SIGNED_NUMBER = r"^[+-][\d.,]+([eE][+-]?\d+)?$"
+_NEEDS_QUOTES = '[",;\t\r\n]'
 
 
-def check(paths: dict[str, Any], source: Source | None, replace: bool, inputs: tuple[Any, ...] = ()) -> None:
+class Mark(TypedDict):
+    """How much of an output a checkpoint covers."""
+
+    path: str
+    bytes: int
+    rows: NotRequired[int]  # of a Parquet table
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether this is standard output, a pipe or a device."""
+    if str(path) == "-":
+        return True
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def check(
+    paths: Mapping[str, PathLike | None], source: Source | None, replace: bool, inputs: Sequence[PathLike | None] = ()
+) -> None:
     """Refuse, before any work, outputs that would destroy something. `paths` are named by their flags."""
     taken = {os.path.realpath(path): "an input" for path in inputs if path}
     for flag, path in paths.items():
         if path is None or is_stream(path):
             continue
         real = os.path.realpath(path)
-        if clash := taken.get(real) or (
-            source is not None and source.holds(real) and "an input, or would be read as one"
-        ):
-            raise StreamregError(f"{flag} {path} is also {clash}; choose another path")
+        if real in taken:
+            raise StreamregError(f"{flag} {path} is also {taken[real]}; choose another path")
+        if source is not None and source.holds(real):
+            raise StreamregError(f"{flag} {path} is also an input, or would be read as one; choose another path")
         if "://" in str(path) or os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
             raise StreamregError(f"{flag} {path} must be a local file in a folder that exists")
         if os.path.exists(real) and os.path.getsize(real) and not replace:
@@ -46,33 +69,40 @@ class Output:
     `mark` is what `sync` gave at the checkpoint that a run resumes from.
     """
 
-    def __init__(self, path: Any, direct: bool, mark: dict[str, Any] | None = None) -> None:
-        self.path, self.stream = path, is_stream(path)
-        self.at = Path(path) if direct or self.stream else atomic.beside(path, "partial")
+    def __init__(self, path: PathLike, direct: bool, mark: Mark | None = None) -> None:
+        self.path = path
+        self.stream = is_stream(path)
+        self.working_path = Path(path) if direct or self.stream else atomic.beside(path, "partial")
+        self.mark: Mark | None = None
+        if mark and not self.stream and mark["path"] == os.path.realpath(path):
+            self.mark = mark
         self.file: BinaryIO
-        self.mark = mark if mark and mark["path"] == os.path.realpath(path) and not self.stream else None
         with atomic.writing(path):
             self.file = sys.stdout.buffer if str(path) == "-" else self._open()
-        self.fresh = self.stream or not self._size()
+        self.fresh = self.stream or self._size() == 0
+
+    @property
+    def _is_hidden(self) -> bool:
+        return self.working_path != Path(self.path)
 
     def _open(self) -> BinaryIO:
         if self.mark is not None:
-            earlier = atomic.beside(self.path, "partial")
-            earlier = earlier if earlier.exists() else Path(self.path)
-            if earlier.exists():  # if it was taken away, a new one starts
-                return self._reopen(earlier)
-        file = open(self.at, "ab")  # noqa: SIM115 - appending, it survives being truncated by a log rotator
+            for earlier in atomic.beside(self.path, "partial"), Path(self.path):
+                if earlier.exists():  # if both were taken away, a new one starts
+                    return self._reopen(earlier, self.mark)
+        file = open(self.working_path, "ab")  # noqa: SIM115 - appending, it survives being truncated by a log rotator
         if not self.stream:
             file.truncate(0)
         return file
 
-    def _reopen(self, earlier: Path) -> BinaryIO:
-        assert self.mark is not None
-        if 0 < earlier.stat().st_size < self.mark["bytes"] and self.at != Path(self.path):
+    def _reopen(self, earlier: Path, mark: Mark) -> BinaryIO:
+        """Cut the earlier run's file back to the checkpoint."""
+        size = earlier.stat().st_size
+        if 0 < size < mark["bytes"] and self._is_hidden:
             raise self._too_short()
-        os.truncate(earlier, min(self.mark["bytes"], earlier.stat().st_size))
-        os.replace(earlier, self.at)
-        return open(self.at, "ab")
+        os.truncate(earlier, min(mark["bytes"], size))
+        os.replace(earlier, self.working_path)
+        return open(self.working_path, "ab")
 
     def _size(self) -> int:
         return os.fstat(self.file.fileno()).st_size
@@ -80,23 +110,23 @@ class Output:
     def _too_short(self) -> StreamregError:
         return StreamregError(f"{self.path} has less than the checkpoint says was written; move it away to start anew")
 
-    def write(self, data: Any) -> None:
+    def write(self, data: bytes | pa.Buffer) -> None:
         with atomic.writing(self.path):
             self.file.write(data)
             self.file.flush()
 
-    def sync(self) -> dict[str, Any] | None:
+    def sync(self) -> Mark | None:
         if self.stream:
             return None
         with atomic.writing(self.path):
             os.fsync(self.file.fileno())
-        return {"path": os.path.realpath(self.path), "bytes": self._size()}
+        return Mark(path=os.path.realpath(self.path), bytes=self._size())
 
     def finish(self) -> None:
         self.close()
-        if self.at != Path(self.path):
+        if self._is_hidden:
             with atomic.writing(self.path):
-                atomic.publish(self.at, self.path)
+                atomic.publish(self.working_path, self.path)
 
     def close(self) -> None:
         if str(self.path) != "-":
@@ -105,41 +135,65 @@ class Output:
 
     def abandon(self, resumable: bool) -> None:
         self.close()
-        if self.at != Path(self.path) and not resumable:
-            self.at.unlink(missing_ok=True)
-        elif self.at != Path(self.path) and self.mark is not None and not os.path.exists(self.path):
+        if not self._is_hidden:
+            return
+        if not resumable:
+            self.working_path.unlink(missing_ok=True)
+        elif self.mark is not None and not os.path.exists(self.path):
             self.finish()  # it had its name before this run took it up again
 
 
 def floats(values: np.ndarray, absent: np.ndarray | None = None) -> pa.Array:
-    valid = None if absent is None else pa.py_buffer(np.packbits(~absent, bitorder="little"))
-    return pa.Array.from_buffers(pa.float64(), len(values), [valid, pa.py_buffer(np.ascontiguousarray(values))])
+    """An Arrow view of the values, null where they are `absent`."""
+    validity = None if absent is None else pa.py_buffer(np.packbits(~absent, bitorder="little"))
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.float64(), len(values), [validity, data])
 
 
-def _csv_cells(column: pa.Array, alone: bool) -> pa.Array:
+def _csv_cells(column: pa.Array, is_only_column: bool) -> pa.Array:
     text = cells.as_text(cells.plain(column))
     if not cells.is_numeric(column.type):
-        # A spreadsheet would run a cell that starts like a formula. A signed number is no formula.
-        risky = spelling.matching(text, r"^\s*[=+\-@]|^[\t\r]") & ~spelling.matching(
-            text, r"^[+-][\d.,]+([eE][+-]?\d+)?$"
-        )
-        if risky.any():
-            text = pc.if_else(risky, pc.replace_substring_regex(text, "(?s)^(.*)$", r"'\1"), text)
-        if spelling.matching(text, '[",;\t\r\n]').any():
-            text = pc.replace_substring_regex(pc.replace_substring(text, '"', '""'), '(?s)^(.*[",;\t\r\n].*)$', r'"\1"')
-    return text.fill_null('""' if alone else "") if text.null_count else text  # an empty line is no row
+        text = _quoted(_escape_formulas(text))
+    if text.null_count:
+        text = text.fill_null('""' if is_only_column else "")  # an empty line is no row
+    return text
 
 
-def csv_lines(columns: list[pa.Array], delimiter: str) -> Any:
-    between, end, nothing = spelling.texts([delimiter, "\n", ""])
-    parts = [part for column in columns for part in (_csv_cells(column, len(columns) == 1), between)]
-    lines = pc.binary_join_element_wise(*parts[:-1], end, nothing)
-    return lines.buffers()[2][: np.frombuffer(lines.buffers()[1], np.int32)[len(lines)]]
+def _escape_formulas(text: pa.Array) -> pa.Array:
+    """A spreadsheet would run a cell that starts like a formula. A signed number is no formula."""
+    is_formula = spelling.matching(text, _FORMULA_START) & ~spelling.matching(text, _SIGNED_NUMBER)
+    if not is_formula.any():
+        return text
+    escaped = pc.replace_substring_regex(text, "(?s)^(.*)$", r"'\1")
+    return pc.if_else(is_formula, escaped, text)
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    if not spelling.matching(text, _NEEDS_QUOTES).any():
+        return text
+    doubled = pc.replace_substring(text, '"', '""')
+    return pc.replace_substring_regex(doubled, f"(?s)^(.*{_NEEDS_QUOTES}.*)$", r'"\1"')
+
+
+def csv_lines(columns: list[pa.Array], delimiter: str) -> pa.Buffer:
+    separator, newline, nothing = spelling.texts([delimiter, "\n", ""])
+    parts = []
+    for column in columns:
+        parts += [_csv_cells(column, is_only_column=len(columns) == 1), separator]
+    parts[-1] = newline
+    lines = pc.binary_join_element_wise(*parts, nothing)
+    # Arrow stores strings end to end, so its buffer is already the file's text.
+    _, offsets, data = lines.buffers()
+    end = np.frombuffer(offsets, np.int32)[len(lines)]
+    return data[:end]
 
 
 def prediction_columns(predictions: np.ndarray, ids: Sequence[str], id_name: str | None) -> dict[str, pa.Array]:
-    columns = {id_name: spelling.texts(ids)} if id_name else {}
-    return columns | {"prediction": floats(predictions)}
+    columns = {}
+    if id_name:
+        columns[id_name] = spelling.texts(ids)
+    columns["prediction"] = floats(predictions)
+    return columns
 
 
 class Table(Output):
@@ -153,8 +207,9 @@ class CsvTable(Table):
         if self.fresh:
             self.write(csv_lines([spelling.texts([name]) for name in columns], delimiter))
             self.fresh = False
-        if len(next(iter(columns.values()))):
-            self.write(csv_lines(list(columns.values()), delimiter))
+        arrays = list(columns.values())
+        if len(arrays[0]):
+            self.write(csv_lines(arrays, delimiter))
 
 
 class ParquetTable(Table):
@@ -167,19 +222,21 @@ class ParquetTable(Table):
         import pyarrow.parquet as pq
 
         with pa.OSFile(str(path)) as file:
-            yield from (pq.ParquetFile(file).iter_batches() if path == Path(self.path) else pa.ipc.open_stream(file))
+            if path == Path(self.path):  # only the finished file is Parquet
+                yield from pq.ParquetFile(file).iter_batches()
+            else:
+                yield from pa.ipc.open_stream(file)
 
-    def _reopen(self, earlier: Path) -> BinaryIO:
-        assert self.mark is not None
-        with suppress(pa.ArrowException), atomic.atomic(self.at) as self.file:
+    def _reopen(self, earlier: Path, mark: Mark) -> BinaryIO:
+        with suppress(pa.ArrowException), atomic.atomic(self.working_path) as self.file:
             batches = self._batches(earlier)
-            while self.rows < self.mark["rows"]:
+            while self.rows < mark["rows"]:
                 if (batch := next(batches, None)) is None:
                     raise self._too_short()
-                self._append(batch.slice(0, self.mark["rows"] - self.rows))
-        if self.rows < self.mark["rows"]:
+                self._append(batch.slice(0, mark["rows"] - self.rows))
+        if self.rows < mark["rows"]:
             raise self._too_short()
-        return open(self.at, "ab")
+        return open(self.working_path, "ab")
 
     def add(self, columns: dict[str, pa.Array]) -> None:
         self._append(pa.RecordBatch.from_arrays(list(map(cells.plain, columns.values())), list(columns)))
@@ -189,44 +246,55 @@ class ParquetTable(Table):
             self.schema = batch.schema
             self.write(self.schema.serialize())
         try:
-            batch = batch if batch.schema == self.schema else batch.cast(self.schema)
+            if batch.schema != self.schema:
+                batch = batch.cast(self.schema)
         except pa.ArrowException as error:
             raise StreamregError(f"a kept column changes its type ({first_line(error)}); write CSV instead") from None
         if batch.num_rows:
             self.write(batch.serialize())
         self.rows += batch.num_rows
 
-    def sync(self) -> dict[str, Any] | None:
-        return (super().sync() or {}) | {"rows": self.rows}
+    def sync(self) -> Mark | None:
+        mark = super().sync()
+        if mark is not None:
+            mark["rows"] = self.rows
+        return mark
 
     def finish(self) -> None:
         import pyarrow.parquet as pq
 
         self.close()
         assert self.schema is not None
-        packing = {
-            field.name: "none" if field.type == cells.FLOAT else "snappy" for field in self.schema
-        }  # floats do not shrink
-        text = [field.name for field in self.schema if cells.is_text(field.type)]
+        # Floats do not shrink.
+        compression = {field.name: "none" if field.type == cells.FLOAT else "snappy" for field in self.schema}
+        text_columns = [field.name for field in self.schema if cells.is_text(field.type)]
         with (
             atomic.atomic(self.path, "whole") as file,
-            pq.ParquetWriter(file, self.schema, use_dictionary=text, compression=packing) as writer,
+            pq.ParquetWriter(file, self.schema, use_dictionary=text_columns, compression=compression) as writer,
         ):
-            group: list[pa.RecordBatch] = []
-            rows = 0
-            for batch in self._batches(self.at):
-                group.append(batch)
-                if (rows := rows + batch.num_rows) >= 1 << 18 or len(group) > 10_000:
-                    writer.write_table(pa.Table.from_batches(group))
-                    group, rows = [], 0
-            if rows:
-                writer.write_table(pa.Table.from_batches(group))
-        self.at.unlink()
+            for row_group in _row_groups(self._batches(self.working_path)):
+                writer.write_table(row_group)
+        self.working_path.unlink()
 
 
-def table(path: Any, live: bool, mark: dict[str, Any] | None = None) -> Table:
+def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    group: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        group.append(batch)
+        rows += batch.num_rows
+        if rows >= _ROW_GROUP_ROWS or len(group) > _ROW_GROUP_BATCHES:
+            yield pa.Table.from_batches(group)
+            group, rows = [], 0
+    if rows:
+        yield pa.Table.from_batches(group)
+
+
+def table(path: PathLike, live: bool, mark: Mark | None = None) -> Table:
     """CSV or Parquet, by extension. A feed's CSV is written in place, so that it can be read as it grows."""
     suffix = os.path.splitext(str(path))[1].lower()
-    if suffix in (".gz", ".bz2", ".zst", ".xz", ".zip", ".xlsx", ".json", ".jsonl"):
+    if suffix in _REFUSED_SUFFIXES:
         raise StreamregError(f"predictions are written as CSV or Parquet, so {path} should end in .csv or .parquet")
-    return ParquetTable(path, False, mark) if suffix in (".parquet", ".pq", ".parq") else CsvTable(path, live, mark)
+    if suffix in _PARQUET_SUFFIXES:
+        return ParquetTable(path, direct=False, mark=mark)
+    return CsvTable(path, direct=live, mark=mark)

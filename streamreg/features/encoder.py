@@ -1,9 +1,8 @@
 """The part of encoding that remembers: which slot each level has, and which dense column each term."""
 
 import copy
-import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,8 +14,9 @@ from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.terms import Design, Term
 from streamreg.features import kinds
 from streamreg.features.factors import Factor
-from streamreg.features.levels import JOINER, Levels, in_order
-from streamreg.features.parse import Parsed, dense_names, recipe_name
+from streamreg.features.levels import JOINER, Levels
+from streamreg.features.naming import OrderedLevel, dense_names, names_at_level, ordered_levels, recipe_name
+from streamreg.features.parse import Parsed
 from streamreg.features.schema import Schema
 
 
@@ -26,6 +26,13 @@ class Origin(NamedTuple):
     recipe: int
     part: int  # among the products of the recipe's numeric factors
     level: str | None  # if the term is 0 on rows of any other
+
+
+class Placement(NamedTuple):
+    """Where another encoder's dense columns and slots are in the one that it was joined to."""
+
+    columns: np.ndarray
+    slots: np.ndarray
 
 
 @dataclass
@@ -53,11 +60,14 @@ class Encoder:
 
     def adopt(self, schema: Schema) -> None:
         """Take a schema that knows at least as much as the last."""
-        self.schema, self.layout = schema, self._new_layout()
+        self.schema = schema
+        self.layout = self._new_layout()
         for recipe in filter(schema.is_ready, schema.recipes):
-            name, categorical = recipe_name(recipe), list(map(schema.is_categorical, recipe))
+            name = recipe_name(recipe)
+            categorical = [schema.is_categorical(factor) for factor in recipe]
             if not any(categorical):
-                self.dense |= {term: 0 for term in dense_names(recipe) if term not in self.dense}
+                for term in dense_names(recipe):
+                    self.dense.setdefault(term, 0)
             elif not all(categorical):
                 self.slopes.setdefault(name, [])
             elif name not in self.levels:
@@ -71,72 +81,86 @@ class Encoder:
         """Without `grow`, nothing changes, and a new level has no slot."""
         if parsed.new_schema is not None:
             self.adopt(parsed.new_schema)
-        block, rows = parsed.block, len(parsed.block)
-        layout = self._new_layout()
-        slots = np.empty((len(self.levels), rows), np.int32)
-        for row, (name, levels) in zip(slots, self.levels.items(), strict=True):
-            if coded := parsed.levels.get(name):
-                levels.find(coded.names, layout if grow else None).take(coded.codes, out=row, mode="clip")
-            else:
-                row[:] = levels.slots[""]
-            if not (grow or levels.missing):  # to this model, "missing" is a new level too
-                row[row == levels.slots[""]] = -1
-        if grow:
-            self.layout = layout
-            self.outside = dict(Counter(self.outside) + Counter(parsed.outside)) if parsed.outside else self.outside
+        block = parsed.block
+        slots = self._find_slots(parsed, grow)
+        if grow and parsed.outside:
+            self.outside = _add_counts(self.outside, parsed.outside)
         if self.slopes or parsed.names != list(self.dense):
-            columns = dict(zip(parsed.names, block.dense, strict=True)) | dict(self._slope_columns(parsed, grow))
-            absent = np.full(rows, np.nan)
-            dense = [columns.get(name, absent) for name in self.dense]
-            block = Block(dense, slots, block.target, block.weights)
-        block.slots, block.layout = slots, self.layout
+            block = Block(self._dense_columns(parsed, grow), slots, block.target, block.weights)
+        block.slots = slots
+        block.layout = self.layout
         labels = self.schema.labels
-        if labels is not None and labels.positive == 0:
+        if labels is not None and labels.positive == 0:  # from the label's index to "is positive"
             block.target = 1 - block.target
         return block
 
-    def _slope_columns(self, parsed: Parsed, grow: bool) -> Iterator[tuple[str, np.ndarray]]:
-        for recipe in self.schema.recipes:
-            if (name := recipe_name(recipe)) in parsed.slopes:
-                coded = parsed.levels[name]
-                self._meet_slopes(recipe, coded.names if grow else [])
-                for level in self.slopes[name]:
-                    rows = np.array([other == level for other in coded.names], bool)[coded.codes]
-                    for term, column in zip(self._names(recipe, level), parsed.slopes[name], strict=True):
-                        yield term, np.where(rows, column, 0.0)
+    def _find_slots(self, parsed: Parsed, grow: bool) -> np.ndarray:
+        """Each row's slot in each categorical recipe, or -1 where it has none."""
+        layout = self._new_layout() if grow else None
+        slots = np.empty((len(self.levels), len(parsed.block)), np.int32)
+        for recipe_slots, (name, levels) in zip(slots, self.levels.items(), strict=True):
+            missing_slot = levels.slots[""]
+            if coded := parsed.levels.get(name):
+                slot_of_code = levels.find(coded.names, layout)
+                slot_of_code.take(coded.codes, out=recipe_slots, mode="clip")
+            else:
+                recipe_slots[:] = missing_slot
+            if not grow and not levels.missing:  # to this model, "missing" is a new level too
+                recipe_slots[recipe_slots == missing_slot] = -1
+        if layout is not None:
+            self.layout = layout
+        return slots
 
-    def _meet_slopes(self, recipe: list[Factor], levels: list[str]) -> None:
+    def _dense_columns(self, parsed: Parsed, grow: bool) -> list[np.ndarray]:
+        """A column for each dense term, in this encoder's order."""
+        columns = dict(zip(parsed.names, parsed.block.dense, strict=True))
+        columns.update(self._slope_columns(parsed, grow))
+        absent = np.full(len(parsed.block), np.nan)
+        return [columns.get(name, absent) for name in self.dense]
+
+    def _slope_columns(self, parsed: Parsed, grow: bool) -> dict[str, np.ndarray]:
+        columns = {}
+        for recipe in self.schema.recipes:
+            name = recipe_name(recipe)
+            if name not in parsed.slopes:
+                continue
+            coded = parsed.levels[name]
+            if grow:
+                self._add_slopes(recipe, coded.names)
+            for level in self.slopes[name]:
+                at_level = np.array([other == level for other in coded.names], bool)[coded.codes]
+                terms = names_at_level(self.schema, recipe, level)
+                for term, values in zip(terms, parsed.slopes[name], strict=True):
+                    columns[term] = np.where(at_level, values, 0.0)
+        return columns
+
+    def _add_slopes(self, recipe: list[Factor], levels: list[str]) -> None:
+        """Give dense terms to those of these levels that have none yet."""
         known = self.slopes[recipe_name(recipe)]
         for level in levels:
-            if level not in known:
-                if len(known) >= limits.SLOPE_LEVELS:
-                    raise StreamregError(
-                        f"{excerpt(recipe_name(recipe))} would need a slope for more than {limits.SLOPE_LEVELS} "
-                        "levels, which is the limit; group the levels"
-                    )
-                known.append(level)
-                for term in self._names(recipe, level):
-                    self.layout.zeroed.append(len(self.dense))
-                    self.dense[term] = 0
-
-    def _names(self, recipe: list[Factor], level: str) -> list[str]:
-        """The names of a recipe's terms at one level, or combination of levels."""
-        several = sum(map(self.schema.is_categorical, recipe)) > 1
-        # A level that is spelt "missing" must not be taken for the missing ones.
-        parts = iter(['"missing"' if p == "missing" else p for p in (level.split(JOINER) if several else [level]) if p])
-        each = [
-            [f"{f.label}[{next(parts, 'missing')}]"] if self.schema.is_categorical(f) else f.names() for f in recipe
-        ]
-        return [":".join(names) for names in itertools.product(*each)]
+            if level in known:
+                continue
+            if len(known) >= limits.SLOPE_LEVELS:
+                raise StreamregError(
+                    f"{excerpt(recipe_name(recipe))} would need a slope for more than {limits.SLOPE_LEVELS} "
+                    "levels, which is the limit; group the levels"
+                )
+            known.append(level)
+            for term in names_at_level(self.schema, recipe, level):
+                self.layout.zeroed.append(len(self.dense))  # on earlier rows it was 0, not missing
+                self.dense[term] = 0
 
     def dense_origins(self) -> dict[str, Origin]:
-        origins: dict[str, Origin] = {}
-        for k, recipe in enumerate(self.schema.recipes):
+        origins = {}
+        for index, recipe in enumerate(self.schema.recipes):
             name = recipe_name(recipe)
-            for level in self.slopes.get(name, []):
-                origins |= {term: Origin(k, part, level) for part, term in enumerate(self._names(recipe, level))}
-            if name not in self.slopes and name not in self.levels:
-                origins |= {term: Origin(k, part, None) for part, term in enumerate(dense_names(recipe))}
+            if name in self.slopes:
+                for level in self.slopes[name]:
+                    for part, term in enumerate(names_at_level(self.schema, recipe, level)):
+                        origins[term] = Origin(index, part, level)
+            elif name not in self.levels:
+                for part, term in enumerate(dense_names(recipe)):
+                    origins[term] = Origin(index, part, None)
         return origins
 
     def count(self, block: Block) -> None:
@@ -174,97 +198,101 @@ class Encoder:
 
         `below` keeps to the levels with the lowest slots, for a quick look at a wide model.
         """
-        schema, terms = self.schema, dict[tuple[str, str], Term]()
-        position, groups = (
-            {name: j for j, name in enumerate(self.dense)},
-            {n: c for c, n in enumerate(self.levels)},
-        )
-        before: set[frozenset[str]] = {frozenset()} if schema.intercept else set()
-        present = {frozenset(f.label for f in recipe) for recipe in schema.recipes}
-        for recipe in filter(schema.is_ready, schema.recipes):
-            name, origin = recipe_name(recipe), JOINER.join(sorted({c for f in recipe for c in f.columns}))
-            known = list(self.levels[name].slots) if name in self.levels else self.slopes.get(name)
-            if below is not None and known is not None and name in self.levels:
-                known = [level for level in known[:below] if self.levels[name].slots[level] < below]
-            if known is None:
-                made = [(term, False, "") for term in dense_names(recipe)]
-            else:
-                ordered = self._ordered(recipe, known, present | before)
-                made = [(term, baseline, level) for level, baseline in ordered for term in self._names(recipe, level)]
-            for term, baseline, level in made:
-                if name in self.levels:
-                    if level or self.levels[name].missing:
-                        slot = self.levels[name].slots[level]
-                        terms["slot", term] = Term(term, "slot", slot, origin, baseline, groups[name])
-                    continue
-                terms["dense", term] = Term(term, "dense", position[term], origin, baseline)
-                if self.dense[term]:
-                    terms["missing", term] = Term(f"{term}[missing]", "missing", position[term], origin + level)
-            if name in self.levels:
-                before.add(frozenset())  # its levels add up to a constant
-        return list(terms.values())
+        return _TermList(self, below).build()
 
-    def _ordered(self, recipe: list[Factor], known: list[str], others: set[frozenset[str]]) -> list[tuple[str, bool]]:
-        """The levels in sort order, "missing" last, each with whether it is a baseline.
-
-        As in R, a factor loses its first level if the model also has the term without that factor.
-        """
-        factors = [factor for factor in recipe if self.schema.is_categorical(factor)]
-        split = {level: level.split(JOINER) if len(factors) > 1 else [level] for level in known if level}
-        ranks = [
-            {name: k for k, name in enumerate(in_order(list({parts[i] for parts in split.values()})))}
-            for i in range(len(factors))
-        ]
-        labels = frozenset(factor.label for factor in recipe)
-        reduced = [i for i, factor in enumerate(factors) if labels - {factor.label} in others]
-        places = {
-            level: [rank[part] for rank, part in zip(ranks, parts, strict=False)] for level, parts in split.items()
-        }
-        ordered = [
-            (level, any(places[level][i] == 0 for i in reduced)) for level in sorted(places, key=places.__getitem__)
-        ]
-        if ordered and not reduced and len(factors) == len(recipe) and frozenset() in others:
-            ordered[0] = ordered[0][0], True
-        return ordered + [("", False)] * ("" in known)
-
-    def join(self, other: "Encoder", rows: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-        """Grow both to the same columns, and this one to all levels. `rows` are the rows that each has seen.
-
-        Returns where the other's dense columns and slots are here.
-        """
-        for one, two, seen in (self, other, rows[0]), (other, self, rows[1]):
-            dense, groups = set(one.dense), set(one.levels)
-            if (one.schema.kinds, one.schema.meaningful) != (two.schema.kinds, two.schema.meaningful):
-                one.adopt(_united(one.schema, two.schema))
-            one.dense |= dict.fromkeys(one.dense.keys() - dense, seen)
-            for name in one.levels.keys() - groups:
-                one.levels[name].missing = seen
-            for recipe in one.schema.recipes:
-                if recipe_name(recipe) in two.slopes:
-                    one._meet_slopes(recipe, two.slopes[recipe_name(recipe)])
-        slots, self.layout = np.zeros(other.layout.slot_count, np.int64), self._new_layout()
-        for name, levels in other.levels.items():
-            slots[list(levels.slots.values())] = self.levels[name].find(list(levels.slots), self.layout)
-            self.levels[name].missing += levels.missing
+    def join(self, other: "Encoder", rows: tuple[int, int]) -> Placement:
+        """Grow both to the same columns, and this one to all levels. `rows` are the rows that each has seen."""
+        own_rows, other_rows = rows
+        self._add_columns_of(other, own_rows)
+        other._add_columns_of(self, other_rows)
+        slots = self._add_levels_of(other)
         self.dense = {name: count + other.dense[name] for name, count in self.dense.items()}
-        self.outside = dict(Counter(self.outside) + Counter(other.outside))
-        position = {name: j for j, name in enumerate(self.dense)}
-        return np.array([position[name] for name in other.dense], np.int64), slots
+        self.outside = _add_counts(self.outside, other.outside)
+        positions = _positions(self.dense)
+        columns = np.array([positions[name] for name in other.dense], np.int64)
+        return Placement(columns, slots)
+
+    def _add_columns_of(self, other: "Encoder", rows_seen: int) -> None:
+        """A column that is new here was missing from all the rows seen."""
+        old_dense, old_levels = set(self.dense), set(self.levels)
+        if self.schema.kinds != other.schema.kinds or self.schema.meaningful != other.schema.meaningful:
+            self.adopt(self.schema.union(other.schema))
+        for name in self.dense.keys() - old_dense:
+            self.dense[name] = rows_seen
+        for name in self.levels.keys() - old_levels:
+            self.levels[name].missing = rows_seen
+        for recipe in self.schema.recipes:
+            name = recipe_name(recipe)
+            if name in other.slopes:
+                self._add_slopes(recipe, other.slopes[name])
+
+    def _add_levels_of(self, other: "Encoder") -> np.ndarray:
+        """Returns the slot here of each of the other's slots."""
+        self.layout = self._new_layout()
+        slots = np.zeros(other.layout.slot_count, np.int64)
+        for name, theirs in other.levels.items():
+            ours = self.levels[name]
+            slots[list(theirs.slots.values())] = ours.find(list(theirs.slots), self.layout)
+            ours.missing += theirs.missing
+        return slots
 
 
-def _united(one: Schema, two: Schema) -> Schema:
-    united = copy.deepcopy(one)
-    united.left_out = {
-        name: why for name, why in two.left_out.items() if one.kinds.get(name, kinds.UNKNOWN) == kinds.UNKNOWN
-    } | one.left_out
-    united.meaningful = two.meaningful | one.meaningful
-    for name, kind in two.kinds.items():
-        if name not in united.kinds:
-            united.recipes.append([Factor("column", name, [name])])
-        if united.kinds.setdefault(name, kind) == kinds.UNKNOWN:
-            united.kinds[name] = kind
-        elif kind != kinds.UNKNOWN and (kind == kinds.CATEGORY) != (united.kinds[name] == kinds.CATEGORY):
-            raise StreamregError(
-                f"column {excerpt(name)} holds numbers in some rows and text in others; mend it, or use -c"
-            )
-    return united
+class _TermList:
+    """Lists an encoder's terms, one recipe after another."""
+
+    def __init__(self, encoder: Encoder, below: int | None) -> None:
+        self.encoder = encoder
+        self.schema = encoder.schema
+        self.below = below
+        self.positions = _positions(encoder.dense)
+        self.groups = _positions(encoder.levels)
+        self.margins = {frozenset(factor.label for factor in recipe) for recipe in self.schema.recipes}
+        self.has_constant = self.schema.intercept
+        self.terms: dict[tuple[str, str], Term] = {}  # by kind and name, since two recipes may make the same term
+
+    def build(self) -> list[Term]:
+        for recipe in filter(self.schema.is_ready, self.schema.recipes):
+            name = recipe_name(recipe)
+            origin = JOINER.join(sorted({column for factor in recipe for column in factor.columns}))
+            if name in self.encoder.levels:
+                self._add_slots(recipe, name, origin)
+                self.has_constant = True  # its levels add up to one
+            elif name in self.encoder.slopes:
+                for level in self._ordered(recipe, self.encoder.slopes[name]):
+                    for term in names_at_level(self.schema, recipe, level.name):
+                        self._add_dense(term, origin, level.name, level.is_baseline)
+            else:
+                for term in dense_names(recipe):
+                    self._add_dense(term, origin)
+        return list(self.terms.values())
+
+    def _ordered(self, recipe: list[Factor], levels: list[str]) -> list[OrderedLevel]:
+        return ordered_levels(self.schema, recipe, levels, self.margins, self.has_constant)
+
+    def _add_slots(self, recipe: list[Factor], name: str, origin: str) -> None:
+        levels = self.encoder.levels[name]
+        known = list(levels.slots)
+        if self.below is not None:
+            known = [level for level in known[: self.below] if levels.slots[level] < self.below]
+        for level, is_baseline in self._ordered(recipe, known):
+            if level == "" and not levels.missing:
+                continue
+            for term in names_at_level(self.schema, recipe, level):
+                self.terms["slot", term] = Term(
+                    term, "slot", levels.slots[level], origin, is_baseline, self.groups[name]
+                )
+
+    def _add_dense(self, name: str, origin: str, level: str = "", is_baseline: bool = False) -> None:
+        position = self.positions[name]
+        self.terms["dense", name] = Term(name, "dense", position, origin, is_baseline)
+        missing_rows = self.encoder.dense[name]
+        if missing_rows:
+            self.terms["missing", name] = Term(f"{name}[missing]", "missing", position, origin + level)
+
+
+def _positions(names: Iterable[str]) -> dict[str, int]:
+    return {name: position for position, name in enumerate(names)}
+
+
+def _add_counts(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    return dict(Counter(first) + Counter(second))

@@ -2,9 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,18 @@ from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
 from streamreg.features import cells, kinds, levels
 from streamreg.features.factors import Factor, columns_in, evaluate
+from streamreg.features.labels import Labels
 from streamreg.features.levels import Coded
+from streamreg.features.naming import dense_names, recipe_name
 from streamreg.features.schema import Schema
 from streamreg.sources import spelling
 from streamreg.sources.base import Batch
 
 _EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date with a clear day and month, such as 2024-01-31"}
+_AMBIGUOUS = (
+    "is ambiguous, since its mark could set off decimals or thousands; "
+    "give --decimal . or --decimal , (the decimal mark)"
+)
 
 
 @dataclass
@@ -39,10 +45,6 @@ class Parsed:
     new_schema: Schema | None = None  # if it had to learn from these rows before they could be parsed
 
 
-def recipe_name(recipe: list[Factor]) -> str:
-    return ":".join(f"poly({f.label}, {f.options['degree']})" if f.kind == "poly" else f.label for f in recipe)
-
-
 @dataclass
 class Parser:
     schema: Schema
@@ -54,172 +56,281 @@ class Parser:
         return _Parsing(self, batch).result()
 
 
+class _Fault(NamedTuple):
+    """Bad rows of one kind."""
+
+    rows: np.ndarray  # a mask
+    reason: str
+    describe: Callable[[int], str]  # what follows a row's place in its message
+
+
+class _Exclusion(NamedTuple):
+    """Rows that are not used, whether they are bad or only incomplete."""
+
+    rows: np.ndarray  # a mask
+    reason: str
+
+
 class _Parsing:
+    """The parsing of one batch, which gathers features and faults as it goes."""
+
     def __init__(self, parser: Parser, batch: Batch) -> None:
-        self.parser, self.schema, self.batch = parser, parser.schema, batch
-        self.values: dict[str, np.ndarray] = {}
-        self.faults: list[tuple[np.ndarray, str, Any]] = []  # rows, the reason, and a row's message
-        for reason in dict.fromkeys(reason for reason, _ in batch.faults.values()):
-            rows = np.zeros(batch.rows, bool)
-            rows[[row for row, fault in batch.faults.items() if fault[0] == reason]] = True
-            self.faults.append((rows, reason, lambda row: ": " + batch.faults[row][1]))
+        self.parser = parser
+        self.schema = parser.schema
+        self.batch = batch
+        self.numbers: dict[str, np.ndarray] = {}  # by column, so that each is read and reported once
+        self.dense: dict[str, np.ndarray] = {}  # by term
+        self.levels: dict[str, Coded] = {}  # by recipe
+        self.slopes: dict[str, list[np.ndarray]] = {}  # by recipe
+        self.faults = _source_faults(batch)
 
-    def _fault(self, rows: np.ndarray | None, reason: str, name: str, problem: str) -> None:
-        if rows is not None and rows.any():
-            column = self.batch.columns[name]
-            self.faults.append(
-                (rows, reason, lambda row: f", column {excerpt(name)}: {excerpt(column[row])} {problem}")
-            )
+    def result(self) -> Parsed:
+        for recipe in self.schema.recipes:
+            self._evaluate(recipe)
+        if self.parser.learning:
+            return self._for_learning()
+        return self._for_prediction()
 
-    def number(self, name: str) -> np.ndarray:
-        if name not in self.values:
-            self.values[name], bad = self.schema.numbers(self.batch, name)
-            if bad is not None and bad.any():
-                self._unreadable(name, bad)
-        return self.values[name]
+    def _for_learning(self) -> Parsed:
+        """Only the rows that can be used."""
+        parsed = self._all_rows(self._target(), self._weights(), self._times())
+        exclusions = self._faulty_rows()
+        if self.schema.id:
+            parsed.featureless = self._featureless(parsed.block)
+        exclusions += self._incomplete_rows(parsed.block, parsed.featureless)
+        usable = self._count_skipped(parsed.tally, exclusions)
+        if self.schema.id:
+            parsed.ids = self._ids(self.schema.id, usable)
+        self._select(parsed, np.flatnonzero(usable) if parsed.tally.skipped else None)
+        _ = parsed.block.gaps  # counted here, while the columns are in this core's cache
+        return parsed
 
-    def _unreadable(self, name: str, bad: np.ndarray) -> None:
-        kind = self.schema.kinds.get(name, kinds.TIME)
-        if kind not in _EXPECTED:
-            text = spelling.undecorated(cells.as_text(self.batch.columns[name]))
-            doubtful = bad & spelling.is_number(text, ".") & spelling.is_number(text, ",")
-            problem = (
-                "is ambiguous, since its mark could set off decimals or thousands; give --decimal . or --decimal ,"
-            )
-            self._fault(doubtful, "ambiguous number", name, problem + " (the decimal mark)")
-            bad = bad & ~doubtful
-        remedy = "mend it or name it with --na" + (", or use -c" if name not in self.schema.roles else "")
-        self._fault(bad, "unreadable value", name, f"is not {_EXPECTED.get(kind, 'a number')}; {remedy}")
+    def _for_prediction(self) -> Parsed:
+        """All rows, since a bad one keeps its place in the output."""
+        parsed = self._all_rows(target=np.full(self.batch.rows, np.nan), weights=None, times=None)
+        usable = self._count_skipped(parsed.tally, self._faulty_rows())
+        if parsed.tally.skipped:
+            parsed.unreadable = ~usable
+        self._select(parsed, None)
+        return parsed
 
-    def _inputs(self, columns: Any) -> dict[str, np.ndarray]:
-        return {name: self.number(name) for name in columns}
+    def _all_rows(self, target: np.ndarray, weights: np.ndarray | None, times: np.ndarray | None) -> Parsed:
+        batch = self.batch
+        if weights is not None and self.schema.weight:
+            self._fault(weights < 0, "negative weight", self.schema.weight, "is negative; weights must be at least 0")
+        self._stop_at_fault()
+        no_slots = np.empty((0, batch.rows), np.int32)
+        block = Block(list(self.dense.values()), no_slots, target, weights)
+        kept = {name: batch.columns.get(name, pa.nulls(batch.rows, pa.string())) for name in self.parser.keep}
+        tally = self._tally_with_examples()
+        return Parsed(list(self.dense), block, self.levels, self.slopes, tally, times=times, kept=kept)
+
+    # Features
+
+    def _evaluate(self, recipe: list[Factor]) -> None:
+        """Add a recipe's columns to `dense`, or to `levels` and `slopes`."""
+        schema, first = self.schema, recipe[0]
+        if len(recipe) == 1 and first.kind == "column" and schema.kinds[first.label] == kinds.NUMBER:
+            self.dense[first.label] = self._number(first.label)
+            return
+        if not schema.is_ready(recipe):
+            return
+        categories = [self._coded(factor) for factor in recipe if schema.is_categorical(factor)]
+        products = self._products([factor for factor in recipe if not schema.is_categorical(factor)])
+        if not categories:
+            self.dense.update(zip(dense_names(recipe), products, strict=True))
+            return
+        name = recipe_name(recipe)
+        self.levels[name] = functools.reduce(Coded.crossed, categories)
+        if products:
+            self.slopes[name] = products
+
+    def _products(self, factors: list[Factor]) -> list[np.ndarray]:
+        """Every product of one column from each of these numeric factors."""
+        if not factors:
+            return []
+        bases = [factor.evaluate(self._inputs(factor.columns)) for factor in factors]
+        with np.errstate(all="ignore"):
+            return [functools.reduce(np.multiply, columns) for columns in itertools.product(*bases)]
 
     def _coded(self, factor: Factor) -> Coded:
         (argument,) = factor.arguments
         if isinstance(argument, str):
             return self.schema.coded(self.batch, argument)
-        return levels.coded(pa.array(evaluate(argument, self._inputs(factor.columns))), frozenset(["nan"]))
+        values = evaluate(argument, self._inputs(factor.columns))
+        return levels.coded(pa.array(values), frozenset(["nan"]))
+
+    def _inputs(self, columns: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: self._number(name) for name in columns}
+
+    def _number(self, name: str) -> np.ndarray:
+        if name not in self.numbers:
+            self.numbers[name], unreadable = self.schema.numbers(self.batch, name)
+            if unreadable is not None and unreadable.any():
+                self._report_unreadable(name, unreadable)
+        return self.numbers[name]
+
+    # The columns with other roles
 
     def _target(self) -> np.ndarray:
-        schema, labels = self.schema, self.schema.labels
-        if labels is None:
-            target = np.array(evaluate(schema.response, self._inputs(columns_in(schema.response))))
-            low, high = schema.target_range
-            if low > -np.inf or high < np.inf:
-                problem = f"is outside this model's range, {low:g} to {high:g}; mend it"
-                self._fault((target < low) | (target > high), "target out of range", schema.target, problem)
-            return target
-        coded = schema.coded(self.batch, schema.target)
-        found = [labels.index(name) if name else np.nan for name in coded.names]
-        if None in found:
+        if self.schema.labels is None:
+            return self._numeric_target()
+        return self._class_indices(self.schema.labels)
+
+    def _numeric_target(self) -> np.ndarray:
+        schema = self.schema
+        target = np.array(evaluate(schema.response, self._inputs(columns_in(schema.response))))
+        low, high = schema.target_range
+        if low > -np.inf or high < np.inf:
+            problem = f"is outside this model's range, {low:g} to {high:g}; mend it"
+            self._fault((target < low) | (target > high), "target out of range", schema.target, problem)
+        return target
+
+    def _class_indices(self, labels: Labels) -> np.ndarray:
+        coded = self.schema.coded(self.batch, self.schema.target)
+        indices = [labels.index(name) if name else np.nan for name in coded.names]
+        if None in indices:
+            is_unknown = np.array([index is None for index in indices])
             classes = " and ".join(map(excerpt, labels.names))
             problem = f"is a third class, after {classes}; a logistic model takes two, so mend it or name it with --na"
-            self._fault(
-                np.array([index is None for index in found])[coded.codes],
-                "third class",
-                schema.target,
-                problem,
-            )
-        return np.array(found, np.float64)[coded.codes]
+            self._fault(is_unknown[coded.codes], "third class", self.schema.target, problem)
+        return np.array(indices, np.float64)[coded.codes]
 
-    def result(self) -> Parsed:
-        schema, batch, learning = self.schema, self.batch, self.parser.learning
-        dense: dict[str, np.ndarray] = {}
-        coded: dict[str, Coded] = {}
-        slopes: dict[str, list[np.ndarray]] = {}
-        for recipe in schema.recipes:
-            if len(recipe) == 1 and recipe[0].kind == "column" and schema.kinds[recipe[0].label] == kinds.NUMBER:
-                dense[recipe[0].label] = self.number(recipe[0].label)
-            elif schema.is_ready(recipe):
-                categories = [self._coded(factor) for factor in recipe if schema.is_categorical(factor)]
-                numeric = [factor for factor in recipe if not schema.is_categorical(factor)]
-                parts = [factor.evaluate(self._inputs(factor.columns)) for factor in numeric]
-                with np.errstate(all="ignore"):
-                    products = [functools.reduce(np.multiply, c) for c in itertools.product(*parts) if c]
-                if categories:
-                    coded[recipe_name(recipe)] = functools.reduce(Coded.crossed, categories)
-                    slopes |= {recipe_name(recipe): products} if products else {}
-                else:
-                    dense.update(zip(dense_names(recipe), products, strict=True))
-        target = self._target() if learning else np.full(batch.rows, np.nan)
-        weights = np.array(self.number(schema.weight)) if learning and schema.weight else None
-        times = self.number(schema.time) if learning and schema.time else None
-        if weights is not None and schema.weight:
-            self._fault(weights < 0, "negative weight", schema.weight, "is negative; weights must be at least 0")
-        block = Block(list(dense.values()), np.empty((0, batch.rows), np.int32), target, weights)
+    def _weights(self) -> np.ndarray | None:
+        return np.array(self._number(self.schema.weight)) if self.schema.weight else None
 
-        self._stop_at_fault()
-        tally, featureless = Tally(batch.rows), None
-        for rows, reason, message in self.faults:
-            tally.examples.setdefault(reason, []).extend(
-                batch.where(row) + message(row)
-                for row in np.flatnonzero(rows)[:3].tolist()
-                if tally.wants_example(reason)
-            )
-        reasons = [(rows, reason) for rows, reason, _ in self.faults]
-        if learning:
-            featureless = self._reasons(block, coded, slopes, reasons)
-        usable = np.ones(batch.rows, bool)
-        for rows, reason in reasons:
-            if rows.any():
-                tally.skip(reason, (rows & usable).sum())
-                usable &= ~rows
-        parsed = Parsed(list(dense), block, coded, slopes, tally, times=times, featureless=featureless)
-        parsed.kept = {name: batch.columns.get(name, pa.nulls(batch.rows, pa.string())) for name in self.parser.keep}
-        if learning and schema.id:
-            ids = levels.coded(batch.columns.get(schema.id, pa.nulls(batch.rows)), frozenset())
-            parsed.ids = np.array(ids.names, object)[ids.codes[usable]].tolist()
-        if not learning:
-            parsed.unreadable = ~usable if tally.skipped else None
-        self._select(parsed, np.flatnonzero(usable) if learning and tally.skipped else None)
-        return parsed
+    def _times(self) -> np.ndarray | None:
+        return self._number(self.schema.time) if self.schema.time else None
+
+    def _ids(self, name: str, usable: np.ndarray) -> list[str]:
+        column = self.batch.columns.get(name, pa.nulls(self.batch.rows))
+        ids = levels.coded(column, frozenset())
+        return np.array(ids.names, object)[ids.codes[usable]].tolist()
+
+    # Bad rows
+
+    def _fault(self, rows: np.ndarray, reason: str, name: str, problem: str) -> None:
+        if not rows.any():
+            return
+        column = self.batch.columns[name]
+
+        def describe(row: int) -> str:
+            return f", column {excerpt(name)}: {excerpt(column[row])} {problem}"
+
+        self.faults.append(_Fault(rows, reason, describe))
+
+    def _report_unreadable(self, name: str, rows: np.ndarray) -> None:
+        kind = self.schema.kinds.get(name, kinds.TIME)
+        if kind not in _EXPECTED:
+            text = spelling.undecorated(cells.as_text(self.batch.columns[name]))
+            ambiguous = rows & spelling.is_number(text, ".") & spelling.is_number(text, ",")
+            self._fault(ambiguous, "ambiguous number", name, _AMBIGUOUS)
+            rows = rows & ~ambiguous
+        expected = _EXPECTED.get(kind, "a number")
+        remedy = "mend it or name it with --na"
+        if name not in self.schema.roles:
+            remedy += ", or use -c"
+        self._fault(rows, "unreadable value", name, f"is not {expected}; {remedy}")
 
     def _stop_at_fault(self) -> None:
         """Stop at the first bad row, unless they are to be skipped."""
         if self.faults and not self.parser.skip:
-            rows, _, message = min(self.faults, key=lambda fault: fault[0].argmax())
-            row = int(rows.argmax())
-            raise StreamregError(f"{self.batch.where(row)}{message(row)}, or pass --on-error skip")
+            first = min(self.faults, key=lambda fault: fault.rows.argmax())
+            row = int(first.rows.argmax())
+            raise StreamregError(f"{self.batch.where(row)}{first.describe(row)}, or pass --on-error skip")
 
-    def _reasons(
-        self, block: Block, coded: dict[str, Coded], slopes: dict[str, list[np.ndarray]], reasons: list
-    ) -> np.ndarray | None:
-        """Add the reasons not to learn sound rows. Returns the rows with no feature, if labels may come late."""
-        schema, unlabelled, featureless = self.schema, ~np.isfinite(block.target), None
-        if schema.complete_rows or schema.id:
-            gaps = [~np.isfinite(block.dense[j]) for j in np.flatnonzero(block.gaps)]
-            whole = len(gaps) < block.width
-            gaps += [c.missing() for c in coded.values()] + [~np.isfinite(columns[0]) for columns in slopes.values()]
-            gaps += [np.ones(len(block), bool)] * (not all(map(schema.is_ready, schema.recipes)))
-        if schema.id:
-            featureless = functools.reduce(np.logical_and, gaps, ~unlabelled & (bool(gaps) and not whole))
-        else:
-            reasons.append((unlabelled, "missing target"))
-        sound = True if featureless is None else ~featureless
+    def _tally_with_examples(self) -> Tally:
+        tally = Tally(self.batch.rows)
+        for fault in self.faults:
+            examples = tally.examples.setdefault(fault.reason, [])
+            for row in np.flatnonzero(fault.rows):
+                if not tally.wants_example(fault.reason):
+                    break
+                examples.append(self.batch.where(int(row)) + fault.describe(int(row)))
+        return tally
+
+    # Which rows are used
+
+    def _faulty_rows(self) -> list[_Exclusion]:
+        return [_Exclusion(fault.rows, fault.reason) for fault in self.faults]
+
+    def _incomplete_rows(self, block: Block, featureless: np.ndarray | None) -> list[_Exclusion]:
+        """Rows that are well formed but cannot be learned. A late label needs neither features nor a weight."""
+        exclusions = []
+        unlabelled = ~np.isfinite(block.target)
+        needs_features = True if featureless is None else ~featureless
+        if not self.schema.id:  # with an id, the label may come later
+            exclusions.append(_Exclusion(unlabelled, "missing target"))
         if block.weights is not None:
-            reasons += [
-                (~np.isfinite(block.weights) & ~unlabelled & sound, "missing weight"),
-                (block.weights == 0, "zero weight"),
-            ]
-        if schema.complete_rows and gaps:
-            reasons.append((functools.reduce(np.logical_or, gaps) & sound, "missing feature"))
-        return featureless
+            unweighted = ~np.isfinite(block.weights) & ~unlabelled & needs_features
+            exclusions.append(_Exclusion(unweighted, "missing weight"))
+            exclusions.append(_Exclusion(block.weights == 0, "zero weight"))
+        if self.schema.complete_rows and (gaps := self._gaps(block)):
+            lacks_any = functools.reduce(np.logical_or, gaps)
+            exclusions.append(_Exclusion(lacks_any & needs_features, "missing feature"))
+        return exclusions
+
+    def _featureless(self, block: Block) -> np.ndarray:
+        """The rows that have a label and no feature."""
+        has_complete_column = np.count_nonzero(block.gaps) < block.width
+        gaps = [] if has_complete_column else self._gaps(block)
+        if not gaps:
+            return np.zeros(len(block), bool)
+        lacks_all = functools.reduce(np.logical_and, gaps)
+        return lacks_all & np.isfinite(block.target)
+
+    def _gaps(self, block: Block) -> list[np.ndarray]:
+        """A mask of the rows that lack each feature. Dense columns that are complete have none."""
+        gaps = [~np.isfinite(block.dense[j]) for j in np.flatnonzero(block.gaps)]
+        gaps += [coded.missing() for coded in self.levels.values()]
+        gaps += [~np.isfinite(columns[0]) for columns in self.slopes.values()]
+        if not all(map(self.schema.is_ready, self.schema.recipes)):  # a column has had no value yet
+            gaps.append(np.ones(len(block), bool))
+        return gaps
+
+    def _count_skipped(self, tally: Tally, exclusions: list[_Exclusion]) -> np.ndarray:
+        """Count each excluded row under its first reason. Returns a mask of the other rows."""
+        usable = np.ones(self.batch.rows, bool)
+        for rows, reason in exclusions:
+            if rows.any():
+                tally.skip(reason, (rows & usable).sum())
+                usable &= ~rows
+        return usable
 
     def _select(self, parsed: Parsed, rows: np.ndarray | None) -> None:
-        parsed.levels = {r: coded.take(rows) for r, coded in parsed.levels.items()}
-        for factor in (factor for recipe in self.schema.recipes for factor in recipe if factor.kind == "bs"):
-            inputs = {name: self.values[name] if rows is None else self.values[name][rows] for name in factor.columns}
-            parsed.outside[factor.label] = factor.outside(inputs)
+        """Keep these rows, or all of them, and only the levels that they have."""
+        parsed.levels = {name: coded.take(rows) for name, coded in parsed.levels.items()}
+        for factor in self.schema.factors:
+            if factor.kind == "bs":
+                parsed.outside[factor.label] = self._count_outside(factor, rows)
+        if rows is None:
+            return
+        parsed.rows = rows
+        parsed.block = parsed.block.take(rows)
+        parsed.slopes = {name: [column[rows] for column in columns] for name, columns in parsed.slopes.items()}
+        parsed.kept = {name: column.take(rows) for name, column in parsed.kept.items()}
+        if parsed.times is not None:
+            parsed.times = parsed.times[rows]
+        if parsed.featureless is not None:
+            parsed.featureless = parsed.featureless[rows]
+
+    def _count_outside(self, spline: Factor, rows: np.ndarray | None) -> int:
+        inputs = {name: self.numbers[name] for name in spline.columns}
         if rows is not None:
-            parsed.block, parsed.rows = parsed.block.take(rows), rows
-            parsed.slopes = {r: [column[rows] for column in columns] for r, columns in parsed.slopes.items()}
-            parsed.times, parsed.featureless = (
-                None if a is None else a[rows] for a in (parsed.times, parsed.featureless)
-            )
-            parsed.kept = {name: column.take(rows) for name, column in parsed.kept.items()}
-        if self.parser.learning:
-            _ = parsed.block.gaps  # counted here, while the columns are in this core's cache
+            inputs = {name: values[rows] for name, values in inputs.items()}
+        return spline.outside(inputs)
 
 
-def dense_names(recipe: list[Factor]) -> list[str]:
-    return [":".join(names) for names in itertools.product(*(factor.names() for factor in recipe))]
+def _source_faults(batch: Batch) -> list[_Fault]:
+    """The bad rows that the source found while it decoded them."""
+
+    def describe(row: int) -> str:
+        _, message = batch.faults[row]
+        return ": " + message
+
+    masks: dict[str, np.ndarray] = {}
+    for row, (reason, _) in batch.faults.items():
+        if reason not in masks:
+            masks[reason] = np.zeros(batch.rows, bool)
+        masks[reason][row] = True
+    return [_Fault(rows, reason, describe) for reason, rows in masks.items()]

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,14 @@ from streamreg.sources import spelling
 from streamreg.sources.base import Batch, Request, folded, tidy
 
 LABEL = "label"
+_ROWS_TO_SUSPECT_TYPO = 100
+
+
+class _Sample(NamedTuple):
+    """A column's cells in some batches."""
+
+    values: pa.Array
+    untyped: bool  # whether the source left its type to be inferred
 
 
 @dataclass
@@ -50,8 +59,12 @@ class Schema:
         return next(columns_in(self.response))
 
     @property
+    def factors(self) -> list[Factor]:
+        return [factor for recipe in self.recipes for factor in recipe]
+
+    @property
     def features(self) -> list[str]:
-        return list(dict.fromkeys(column for recipe in self.recipes for factor in recipe for column in factor.columns))
+        return list(dict.fromkeys(column for factor in self.factors for column in factor.columns))
 
     @property
     def roles(self) -> list[str]:
@@ -60,84 +73,141 @@ class Schema:
 
     @property
     def needs_rows(self) -> bool:
-        return any(factor.needs_rows for recipe in self.recipes for factor in recipe)
+        return any(factor.needs_rows for factor in self.factors)
 
     def is_categorical(self, factor: Factor) -> bool:
         return factor.kind == "category" or (factor.kind == "column" and self.kinds[factor.label] == CATEGORY)
 
     def is_ready(self, recipe: list[Factor]) -> bool:
+        """Whether the kind of each of its columns is known."""
         return all(factor.kind != "column" or self.kinds[factor.label] != UNKNOWN for factor in recipe)
 
+    def _read_as_levels(self) -> set[str]:
+        """The columns that a formula wraps in C()."""
+        return {factor.arguments[0] for factor in self.factors if _is_plain_category(factor)}
+
     def first_request(self) -> Request:
-        named = dict.fromkeys([*self.roles, *self.features, *self.categorical])
-        others = self.open or (self.wants_time and not self.time)
-        ignored = frozenset(map(folded, self.dropped))
-        return Request((*named, *self.dropped * self.open), frozenset(), others, True, ignored, own_names=True)
+        """What to read of the leading rows, before any column's kind is known."""
+        columns = list(dict.fromkeys([*self.roles, *self.features, *self.categorical]))
+        if self.open:
+            columns += self.dropped
+        seeks_time = self.wants_time and not self.time
+        return Request(
+            tuple(columns),
+            others=self.open or seeks_time,
+            new_keys=True,
+            ignored=frozenset(map(folded, self.dropped)),
+            own_names=True,
+        )
 
     def request(self, learning: bool, keep: Sequence[str] = ()) -> Request:
-        features = [name for name in self.features if learning or self.kinds[name] != UNKNOWN]
-        roles = self.roles if learning else []
-        as_levels = {f.arguments[0] for recipe in self.recipes for f in recipe if _is_plain_category(f)}
-        numeric = (
-            {name for name in [*roles, *features] if self.kinds.get(name) == NUMBER} - as_levels - {*keep, self.id}
+        if learning:
+            used = [*self.roles, *self.features]
+        else:
+            used = [name for name in self.features if self.kinds[name] != UNKNOWN]
+        numeric = {name for name in used if self.kinds.get(name) == NUMBER}
+        verbatim = {*self._read_as_levels(), *keep, self.id}  # parsing would lose their spelling
+        return Request(
+            tuple(dict.fromkeys([*used, *keep])),
+            numeric=frozenset(numeric - verbatim),
+            new_keys=learning and self.open,
+            ignored=frozenset(map(folded, [*self.dropped, *self.left_out])),
         )
-        ignored = frozenset(map(folded, [*self.dropped, *self.left_out]))
-        columns = tuple(dict.fromkeys([*roles, *features, *keep]))
-        return Request(columns, frozenset(numeric), new_keys=learning and self.open, ignored=ignored)
 
     def start(self, batches: list[Batch], strict: bool) -> None:
         """Settle what the leading rows show. With `strict`, each column that was named must be among them."""
-        names = _one_spelling(batches)
+        names = _unify_spelling(batches)
         self._respell(names)
-        named = [
-            *(name for name in self.roles if not (self.id and name == self.target)),
-            *self.features,
-            *self.categorical,
-        ]
-        for name in (name for name in named if name not in names):
-            # A feed's keys may come late, so there only a long absence beside a like name is taken for a slip.
-            unused = [other for other in names if other not in named]
-            slip = name in self.roles and sum(b.rows for b in batches) >= 100 and "did you" in suggestion(name, unused)
-            if strict or slip:
-                raise StreamregError(f"the data has no column {excerpt(name)}; {suggestion(name, names)}")
-        if self.target in self.features:
-            raise StreamregError(
-                f"{excerpt(self.target)} is the target, so it cannot be a feature too; take it off the list"
-            )
-        self.recipes = [r for r in self.recipes if not any(c in self.dropped for f in r for c in f.columns)]
-        self.kinds = dict.fromkeys([*columns_in(self.response), *self.features], UNKNOWN)
-        computed = [f for r in self.recipes for f in r if f.kind != "column" and not _is_plain_category(f)]
-        self.kinds |= {name: CATEGORY for name in self.categorical if name in self.kinds and name != self.target}
-        self.kinds |= {self.weight: NUMBER} if self.weight else {}
+        self._check_columns(names, sum(batch.rows for batch in batches), strict)
+        self.recipes = [recipe for recipe in self.recipes if not self._uses_dropped(recipe)]
+        self._declare_kinds()
         if self.wants_time and not self.time:
-            dated = [name for name in names if (found := self._column(batches, name)) and self._kind(*found) == TIME]
-            self.time = dated[0] if len(dated) == 1 else None
+            self.time = self._only_time_column(batches, names)
+        computed = [factor for factor in self.factors if factor.kind != "column" and not _is_plain_category(factor)]
         self.observe(batches)
-        numeric = [*(name for factor in computed for name in factor.columns), *columns_in(self.response)]
-        for name in numeric[: None if isinstance(self.response, list) else -1]:
-            if self.kinds[name] in (CATEGORY, UNKNOWN):  # what is no number will be reported with its row
-                self.kinds[name] = NUMBER
+        self._require_numbers(computed)
         for factor in computed:
             if factor.kind in ("bs", "rbf"):
                 factor.settle({name: self._leading_numbers(batches, name) for name in factor.columns})
 
     def _respell(self, names: list[str]) -> None:
-        spelt = {folded(name): name for name in names}
+        """Spell each column that the user named as the data does."""
+        spellings = {folded(name): name for name in names}
 
-        def own(name: str) -> str:
-            return tidy(name) if tidy(name) in names else spelt.get(folded(name), tidy(name))
+        def respelt(name: str) -> str:
+            if tidy(name) in names:
+                return tidy(name)
+            return spellings.get(folded(name), tidy(name))
 
-        self.response = renamed(self.response, own)
-        self.categorical, self.dropped = list(map(own, self.categorical)), list(map(own, self.dropped))
-        self.weight, self.id, self.time = (name and own(name) for name in (self.weight, self.id, self.time))
-        for factor in (factor for recipe in self.recipes for factor in recipe):
-            plain = factor.arguments == [factor.label]
-            factor.arguments = [renamed(argument, own) for argument in factor.arguments]
-            factor.label = factor.arguments[0] if plain else factor.label
-        self.recipes = list({":".join(f.kind + f.label for f in recipe): recipe for recipe in self.recipes}.values())
+        self.response = renamed(self.response, respelt)
+        self.categorical = list(map(respelt, self.categorical))
+        self.dropped = list(map(respelt, self.dropped))
+        self.weight = self.weight and respelt(self.weight)
+        self.id = self.id and respelt(self.id)
+        self.time = self.time and respelt(self.time)
+        for factor in self.factors:
+            is_named_after_column = factor.arguments == [factor.label]
+            factor.arguments = [renamed(argument, respelt) for argument in factor.arguments]
+            if is_named_after_column:
+                factor.label = factor.arguments[0]
+        # Two spellings of one column have now become the same recipe.
+        distinct = {":".join(factor.kind + factor.label for factor in recipe): recipe for recipe in self.recipes}
+        self.recipes = list(distinct.values())
+
+    def _check_columns(self, names: list[str], rows: int, strict: bool) -> None:
+        roles = self.roles
+        if self.id:  # labels may come late
+            roles = [name for name in roles if name != self.target]
+        required = [*roles, *self.features, *self.categorical]
+        for name in required:
+            if name in names:
+                continue
+            # A feed's keys may come late, so there only a long absence beside a like name is taken for a typo.
+            unused = [other for other in names if other not in required]
+            is_overdue = name in self.roles and rows >= _ROWS_TO_SUSPECT_TYPO
+            is_typo = is_overdue and "did you" in suggestion(name, unused)
+            if strict or is_typo:
+                raise StreamregError(f"the data has no column {excerpt(name)}; {suggestion(name, names)}")
+        if self.target in self.features:
+            raise StreamregError(
+                f"{excerpt(self.target)} is the target, so it cannot be a feature too; take it off the list"
+            )
+
+    def _uses_dropped(self, recipe: list[Factor]) -> bool:
+        return any(column in self.dropped for factor in recipe for column in factor.columns)
+
+    def _declare_kinds(self) -> None:
+        """The kinds that the settings give, whatever the rows hold."""
+        self.kinds = dict.fromkeys([*columns_in(self.response), *self.features], UNKNOWN)
+        for name in self.categorical:
+            if name in self.kinds and name != self.target:
+                self.kinds[name] = CATEGORY
+        if self.weight:
+            self.kinds[self.weight] = NUMBER
+
+    def _only_time_column(self, batches: list[Batch], names: list[str]) -> str | None:
+        dated = []
+        for name in names:
+            sample = _sample(batches, name)
+            if sample is not None and self._kind_of(sample) == TIME:
+                dated.append(name)
+        return dated[0] if len(dated) == 1 else None
+
+    def _require_numbers(self, computed: list[Factor]) -> None:
+        """Arithmetic needs numbers. A cell that is no number will be reported with its row."""
+        operands = [name for factor in computed for name in factor.columns]
+        if isinstance(self.response, list):  # an expression, not a plain column
+            operands += columns_in(self.response)
+        for name in operands:
+            if self.kinds[name] in (CATEGORY, UNKNOWN):
+                self.kinds[name] = NUMBER
 
     def _leading_numbers(self, batches: list[Batch], name: str) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(self.numbers(batch, name)[0] for batch in batches)])
+        parts = [np.empty(0)]
+        for batch in batches:
+            values, _ = self.numbers(batch, name)
+            parts.append(values)
+        return np.concatenate(parts)
 
     def numbers(self, batch: Batch, name: str) -> cells.Cells:
         column, kind = batch.columns.get(name), self.kinds.get(name)
@@ -161,97 +231,146 @@ class Schema:
         """Whether a batch has the first value of a column, or the first row of a class."""
         known = {*self.kinds, *self.left_out, *self.roles} if self.open and batch.records else None
         for name, column in batch.columns.items():
-            unknown = self.kinds.get(name) == UNKNOWN or (
-                known is not None and name not in known and len(known) < limits.COLUMNS
-            )
-            if unknown and kinds.has_values(column, self.vocabulary):
+            is_new = known is not None and name not in known and len(known) < limits.COLUMNS
+            lacks_kind = is_new or self.kinds.get(name) == UNKNOWN
+            if lacks_kind and kinds.has_values(column, self.vocabulary):
                 return True
-        if self.labels is not None and not self.labels.is_complete:
-            return any(
-                name and self.labels.index(name) is None for name in self.coded(batch, self.target).take(None).names
-            )
-        return False
+        if self.labels is None or self.labels.is_complete:
+            return False
+        return any(name and self.labels.index(name) is None for name in self._classes_in(batch))
+
+    def _classes_in(self, batch: Batch) -> list[str]:
+        """In order of first appearance."""
+        return self.coded(batch, self.target).take(None).names
 
     def observed(self, batch: Batch) -> "Schema":
         schema = copy.deepcopy(self)
         schema.observe([batch])
         return schema
 
-    def _column(self, batches: list[Batch], name: str) -> tuple[pa.Array, bool] | None:
-        having = [b for b in batches if name in b.columns and b.columns[name].null_count < b.rows]
-        if not having:
-            return None
-        columns, untyped = (
-            [batch.columns[name] for batch in having],
-            any(name in batch.untyped for batch in having),
-        )
-        if len({column.type for column in columns}) > 1:
-            untyped = untyped or any(cells.is_numeric(column.type) for column in columns)
-            columns = [cells.as_text(cells.plain(column)) for column in columns]
-        return pa.concat_arrays(columns) if len(columns) > 1 else columns[0], untyped
-
-    def _kind(self, column: pa.Array, untyped: bool) -> str:
-        return kinds.kind_of(column, untyped, self.vocabulary)
-
     def observe(self, batches: list[Batch]) -> None:
         """Decide the kind of each column that has its first values in these batches."""
-        asked = {*self.categorical, *self.roles, *([] if self.open else self.features)}
+        requested = {*self.categorical, *self.roles}
         if self.open:
-            taken = {*self.kinds, *self.left_out, *self.roles, *self.dropped}
-            for name in dict.fromkeys(name for batch in batches for name in batch.columns):
-                if name not in taken and len(self.kinds) + len(self.left_out) < limits.COLUMNS:
-                    self.recipes.append([Factor("column", name, [name])])
-                    self.kinds[name] = CATEGORY if name in self.categorical else UNKNOWN
-        as_levels = {f.arguments[0] for recipe in self.recipes for f in recipe if _is_plain_category(f)}
-        for name, before in list(self.kinds.items()):
-            fresh = before == UNKNOWN or (before == CATEGORY and name in self.categorical)
-            if not fresh or (found := self._column(batches, name)) is None:
+            self._add_new_columns(batches)
+        else:
+            requested.update(self.features)
+        as_levels = self._read_as_levels()
+        for name, declared in list(self.kinds.items()):
+            is_declared_category = declared == CATEGORY and name in self.categorical
+            if declared != UNKNOWN and not is_declared_category:
                 continue
-            kind = self._kind(*found) if before == UNKNOWN else before
+            sample = _sample(batches, name)
+            if sample is None:
+                continue
+            kind = CATEGORY if is_declared_category else self._kind_of(sample)
             if name == self.target and isinstance(self.response, str):
                 kind = self._target_kind(kind)
-            elif name not in asked and (reason := kinds.unfit(name, found[0], kind, self.vocabulary)):
-                self.left_out[name] = reason
-                self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
-                del self.kinds[name]
+            elif name not in requested and (reason := kinds.unfit(name, sample.values, kind, self.vocabulary)):
+                self._leave_out(name, reason)
                 continue
-            if kind == NESTED and batches[0].records:  # each such record will be reported
-                kind = NUMBER
-            if kind == NESTED:
-                raise StreamregError(f"column {excerpt(name)} holds lists or records; give it as plain columns")
-            if kind == TIME and not (pa.types.is_timestamp(found[0].type) or _is_dated(found[0], self.vocabulary)):
-                kind = CATEGORY  # times of day
+            kind = self._readable_kind(name, kind, sample.values, batches[0].records)
             self.kinds[name] = kind
-            if (kind in (CATEGORY, LABEL) or name in as_levels) and (words := kinds.meaningful(found[0])):
+            has_levels = kind in (CATEGORY, LABEL) or name in as_levels
+            if has_levels and (words := kinds.meaningful(sample.values)):
                 self.meaningful.setdefault(name, words)
-        if self.has_classes and self.labels is None:
-            self.labels, self.kinds[self.target] = Labels(self.positive, is_open=self.takes_any_classes), LABEL
-        if self.labels is not None:
-            for batch in batches:
-                self.labels.meet(self.coded(batch, self.target).take(None).names, self.target)
+        self._observe_classes(batches)
+
+    def _add_new_columns(self, batches: list[Batch]) -> None:
+        taken = {*self.kinds, *self.left_out, *self.roles, *self.dropped}
+        for name in dict.fromkeys(name for batch in batches for name in batch.columns):
+            has_room = len(self.kinds) + len(self.left_out) < limits.COLUMNS
+            if has_room and name not in taken:
+                self.recipes.append([Factor("column", name, [name])])
+                self.kinds[name] = CATEGORY if name in self.categorical else UNKNOWN
+
+    def _leave_out(self, name: str, reason: str) -> None:
+        self.left_out[name] = reason
+        self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
+        del self.kinds[name]
+
+    def _kind_of(self, sample: _Sample) -> str:
+        return kinds.kind_of(sample.values, sample.untyped, self.vocabulary)
 
     def _target_kind(self, kind: str) -> str:
         if kind == UNKNOWN:
-            return kind
+            return UNKNOWN
         if self.has_classes is None:
             self.has_classes = kind in (BOOLEAN, CATEGORY)
-        return LABEL if self.has_classes else kind if kind == BOOLEAN else NUMBER
+        if self.has_classes:
+            return LABEL
+        return BOOLEAN if kind == BOOLEAN else NUMBER
+
+    def _readable_kind(self, name: str, kind: str, values: pa.Array, from_records: bool) -> str:
+        """The kind that a column is read as, where its own cannot become a term."""
+        if kind == NESTED and from_records:
+            return NUMBER  # each such record will be reported
+        if kind == NESTED:
+            raise StreamregError(f"column {excerpt(name)} holds lists or records; give it as plain columns")
+        if kind == TIME and not _has_dates(values, self.vocabulary):
+            return CATEGORY  # times of day
+        return kind
+
+    def _observe_classes(self, batches: list[Batch]) -> None:
+        if self.has_classes and self.labels is None:
+            self.labels = Labels(self.positive, is_open=self.takes_any_classes)
+            self.kinds[self.target] = LABEL
+        if self.labels is not None:
+            for batch in batches:
+                self.labels.meet(self._classes_in(batch), self.target)
 
     def with_na(self, words: Sequence[str]) -> "Schema":
         return replace(self, vocabulary=self.vocabulary.with_na(words))
 
+    def union(self, other: "Schema") -> "Schema":
+        """A schema that knows the columns of both. Where they differ, this one decides."""
+        union = copy.deepcopy(self)
+        unseen_here = {name: why for name, why in other.left_out.items() if self.kinds.get(name, UNKNOWN) == UNKNOWN}
+        union.left_out = unseen_here | self.left_out
+        union.meaningful = other.meaningful | self.meaningful
+        for name, theirs in other.kinds.items():
+            if name not in self.kinds:
+                union.recipes.append([Factor("column", name, [name])])
+            ours = self.kinds.get(name, UNKNOWN)
+            if ours == UNKNOWN:
+                union.kinds[name] = theirs
+            elif theirs not in (UNKNOWN, ours) and CATEGORY in (ours, theirs):
+                raise StreamregError(
+                    f"column {excerpt(name)} holds numbers in some rows and text in others; mend it, or use -c"
+                )
+        return union
 
-def _one_spelling(batches: list[Batch]) -> list[str]:
+
+def _sample(batches: list[Batch], name: str) -> _Sample | None:
+    """None if the column is absent or null throughout."""
+    filled = [batch for batch in batches if name in batch.columns and batch.columns[name].null_count < batch.rows]
+    if not filled:
+        return None
+    columns = [batch.columns[name] for batch in filled]
+    untyped = any(name in batch.untyped for batch in filled)
+    if len(columns) == 1:
+        return _Sample(columns[0], untyped)
+    if len({column.type for column in columns}) > 1:
+        untyped = untyped or any(cells.is_numeric(column.type) for column in columns)
+        columns = [cells.as_text(cells.plain(column)) for column in columns]
+    return _Sample(pa.concat_arrays(columns), untyped)
+
+
+def _unify_spelling(batches: list[Batch]) -> list[str]:
     """Rename the batches' columns as the first has them. Only records can bring columns that it lacks."""
-    names = dict.fromkeys(batches[0].columns if batches else ())
-    spelt = {folded(name): name for name in names}
+    if not batches:
+        return []
+    names = dict.fromkeys(batches[0].columns)
+    spellings = {folded(name): name for name in names}
     for batch in batches[1:]:
-        if batch.columns.keys() != names.keys():
-            own = {name: name if name in names else spelt.setdefault(folded(name), name) for name in batch.columns}
-            names |= dict.fromkeys(own.values() if batch.records else ())
-            batch.columns = {own[name]: column for name, column in batch.columns.items() if own[name] in names}
-            batch.decimals = {own[name]: mark for name, mark in batch.decimals.items()}
-            batch.untyped = frozenset(own[name] for name in batch.untyped)
+        if batch.columns.keys() == names.keys():
+            continue
+        respelt = {name: name if name in names else spellings.setdefault(folded(name), name) for name in batch.columns}
+        if batch.records:
+            names.update(dict.fromkeys(respelt.values()))
+        batch.columns = {respelt[name]: column for name, column in batch.columns.items() if respelt[name] in names}
+        batch.decimals = {respelt[name]: mark for name, mark in batch.decimals.items()}
+        batch.untyped = frozenset(respelt[name] for name in batch.untyped)
     return list(names)
 
 
@@ -259,5 +378,7 @@ def _is_plain_category(factor: Factor) -> bool:
     return factor.kind == "category" and isinstance(factor.arguments[0], str)
 
 
-def _is_dated(column: pa.Array, vocabulary: Vocabulary) -> bool:
+def _has_dates(column: pa.Array, vocabulary: Vocabulary) -> bool:
+    if pa.types.is_timestamp(column.type):
+        return True
     return bool(spelling.matching(kinds.present(column, vocabulary), cells.DATE).any())

@@ -10,7 +10,7 @@ from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Factor
 from streamreg.features.labels import Labels
 from streamreg.features.levels import Levels
-from streamreg.features.parse import recipe_name
+from streamreg.features.naming import recipe_name
 from streamreg.features.schema import Schema
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.model.document import Document, array, number, numbers
