@@ -57,17 +57,18 @@ class _Wrapper(base.Estimator):
         batch_size: int = 1,
         standardize: bool = True,
         intercept: bool = True,
+        delay: int = 0,
     ) -> None:
         self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
-        self.standardize, self.intercept = standardize, intercept
-        self._buffer = RowBuffer(Weights(self._family, lr, l1, l2, batch_size, intercept, standardize))
+        self.standardize, self.intercept, self.delay = standardize, intercept, delay
+        self._buffer = RowBuffer(Weights(self._family, lr, l1, l2, batch_size, intercept, standardize, delay))
         self._encoder = RecordEncoder(standardized=bool(standardize) or lr == "auto")
         self._column_names = _ColumnNames()
         self._has_classes = self._family.has_classes  # asked on each row
 
     @property
     def weights(self) -> dict[Hashable, float]:
-        """The coefficients by key, in the features' own units. A level's is named `key[level]`."""
+        """The lasting coefficients by key, in the features' own units. A level's is named `key[level]`."""
         return self._encoder.coefficients(self._buffer.weights.linear())
 
     coef_ = weights
@@ -187,7 +188,7 @@ class LMSRegressor(_Wrapper, base.Regressor):
     Parameters
     ----------
     lr
-        The learning rate. "auto" runs several rates side by side and blends them by their recent loss. A positive
+        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
         number gives the textbook step at that rate.
     l1
         The strength of the L1 penalty, which sets weak weights to zero.
@@ -199,6 +200,9 @@ class LMSRegressor(_Wrapper, base.Regressor):
         Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
     intercept
         Whether to fit an intercept.
+    delay
+        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
+        follows drift only as closely as pays at that distance.
 
     Attributes
     ----------
@@ -231,7 +235,7 @@ class RidgeSGDRegressor(LMSRegressor):
     Parameters
     ----------
     lr
-        The learning rate. "auto" runs several rates side by side and blends them by their recent loss. A positive
+        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
         number gives the textbook step at that rate.
     l1
         The strength of the L1 penalty, which sets weak weights to zero.
@@ -243,6 +247,9 @@ class RidgeSGDRegressor(LMSRegressor):
         Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
     intercept
         Whether to fit an intercept.
+    delay
+        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
+        follows drift only as closely as pays at that distance.
 
     Attributes
     ----------
@@ -270,8 +277,9 @@ class RidgeSGDRegressor(LMSRegressor):
         batch_size: int = 1,
         standardize: bool = True,
         intercept: bool = True,
+        delay: int = 0,
     ) -> None:
-        super().__init__(lr, l1, l2, batch_size, standardize, intercept)
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
 
 
 class LogisticSGDClassifier(_Wrapper, base.Classifier):
@@ -280,7 +288,7 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
     Parameters
     ----------
     lr
-        The learning rate. "auto" runs several rates side by side and blends them by their recent loss. A positive
+        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
         number gives the textbook step at that rate.
     l1
         The strength of the L1 penalty, which sets weak weights to zero.
@@ -292,6 +300,9 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
         Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
     intercept
         Whether to fit an intercept.
+    delay
+        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
+        follows drift only as closely as pays at that distance.
 
     Attributes
     ----------

@@ -93,7 +93,7 @@ class Run:
         return dict(self._state.notes)
 
     @documented(
-        weights='"online" or "reference". By default, the reference, unless the run was stopped or on a feed.',
+        weights='"online" or "reference". By default, those that the summary names.',
         interval="A level such as 0.95, for the columns `lower` and `upper`.",
         keep="Columns to copy to the result.",
         out='A .csv or .parquet file, or "-", to stream the result to.',
@@ -119,24 +119,22 @@ class Run:
     ) -> Any:
         """One prediction for each row: a value, or the probability of the positive class.
 
-        Returns an array; a DataFrame with `keep` or `interval`; or with `out`, the counts of rows.
+        Returns an array; a DataFrame with `keep` or `interval`; or with `out`, the counts of rows and the
+        weights that were used.
         """
         if isinstance(source, np.ndarray):
             names = self._state.encoder.schema.features
             source = dict(zip(names, to_block(source, width=len(names)).dense, strict=True))
         reader = reader_from(locals())
         outputs.check({"--out": out}, reader.source, overwrite)
-        intervals = None
-        if interval is not None:
-            intervals = predicting.Intervals.of(self._state, weights, interval)
-            weights = weights or "reference"
         model = self._state.model(weights)
+        bounds = None if interval is None else predicting.bounds_for(self._state, model, interval)
         if na:
             model = replace(model, encoder=model.encoder.with_na(as_list(na)))
-        predictor = predicting.Predictor(model, intervals, tuple(dict.fromkeys(as_list(keep))))
+        predictor = predicting.Predictor(model, bounds, tuple(dict.fromkeys(as_list(keep))))
         with closing(predictor.predict(reader)) as results:
             if out is not None:
-                return predicting.write(results, outputs.table(out, reader.source.is_feed))
+                return predicting.write(results, outputs.table(out, reader.source.is_feed), model.source)
             parts = [columns for columns, _ in results]
         if not predictor.keep and interval is None:
             return np.concatenate([columns["prediction"].to_numpy(zero_copy_only=False) for columns in parts])

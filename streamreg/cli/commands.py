@@ -117,6 +117,8 @@ def fit(
     follow: o.Follow = False,
     id: o.Id = None,
     hold: o.Hold = None,
+    delay: o.Delay = None,
+    interval: o.FitInterval = None,
     kafka_config: o.KafkaConfig = None,
     chunk_rows: o.ChunkRows = None,
     scheduler: o.Scheduler = None,
@@ -202,9 +204,10 @@ def predict(
 
     outputs.check({"--out": out}, None, True, (model_file,))
     counts = streamreg.load(model_file).predict(source, **keywords)
-    if out != "-" or counts["unreadable"]:
-        blank = f"; {counts['unreadable']:,} could not be read, and have none" if counts["unreadable"] else ""
-        print(f"wrote predictions for {counts['rows']:,} rows{blank}", file=sys.stderr)
+    from streamreg.monitor.words import WEIGHTS
+
+    blank = f"; {counts['unreadable']:,} could not be read, and have none" if counts["unreadable"] else ""
+    print(f"predicted {counts['rows']:,} rows with the {WEIGHTS[counts['weights']]}{blank}", file=sys.stderr)
 
 
 @_command("streamreg show fare.model --html fare.html")

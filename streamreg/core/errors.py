@@ -45,6 +45,11 @@ def check_penalty(l1: object, l2: object) -> None:
             raise StreamregError(f"{name} must be a number that is at least 0, not {value!r}")
 
 
+def check_level(level: object) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise StreamregError(f"an interval's level must lie between 0 and 1, such as 0.95, not {level!r}")
+
+
 def need(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -141,6 +141,16 @@ def lane(typing: Any, value: Any, index: Any) -> Any:
     return types.float64(value, types.int32), code
 
 
+@intrinsic
+def with_lane(typing: Any, value: Any, index: Any, new: Any) -> Any:
+    """A copy with one lane replaced."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.insert_element(values[0], values[2], values[1]) if value == _vector else values[2]
+
+    return value(value, types.int32, types.float64), code
+
+
 def _fold(builder: Any, value: Any) -> Any:
     while value.type != _F64:
         half = value.type.count // 2

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TypedDict
 
+WAITING = "waiting for its label"
 _EXAMPLES = 3
 
 

@@ -188,14 +188,6 @@ def csv_lines(columns: list[pa.Array], delimiter: str) -> pa.Buffer:
     return data[:end]
 
 
-def prediction_columns(predictions: np.ndarray, ids: Sequence[str], id_name: str | None) -> dict[str, pa.Array]:
-    columns = {}
-    if id_name:
-        columns[id_name] = spelling.texts(ids)
-    columns["prediction"] = floats(predictions)
-    return columns
-
-
 class Table(Output):
     def add(self, columns: dict[str, pa.Array]) -> None:
         raise NotImplementedError

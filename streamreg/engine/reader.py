@@ -53,7 +53,7 @@ class Reader:
             raise StreamregError(f"{source.name} has no rows; it needs a header and at least one row of data")
         schema.start(batches, strict=not source.is_feed)
         if schema.wants_time and not schema.time and not source.live:
-            raise StreamregError("a window by duration needs a time column; name it with --time")
+            raise StreamregError("a window or a delay by duration needs a time column; name it with --time")
         if source.rewindable:
             self._find_both_classes(schema, is_stopped)
         return Encoder(schema)

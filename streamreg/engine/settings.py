@@ -10,7 +10,7 @@ from typing import Any
 from streamreg import families
 from streamreg.core import limits
 from streamreg.core.atomic import PathLike
-from streamreg.core.errors import StreamregError, check_penalty, excerpt
+from streamreg.core.errors import StreamregError, check_level, check_penalty, excerpt
 from streamreg.engine import outputs
 from streamreg.families.base import Family
 from streamreg.features.factors import Factor
@@ -49,6 +49,22 @@ def check_positive(name: str, value: Any, kind: type = Real) -> None:
     if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):  # type: ignore[operator]
         wanted = "whole number" if kind is Integral else "number"
         raise StreamregError(f"{flag(name)} must be a positive {wanted}, not {value!r}")
+
+
+def _rows_or_duration(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds()}s"
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _seconds(name: str, value: Any) -> float:
+    """The length of a duration, or 0 for a number of rows."""
+    if not isinstance(value, str):
+        return 0.0
+    parts = re.fullmatch(r"(\d+\.?\d*) ?(ms|[a-z]+?)s?", value.strip().lower())
+    if not parts or parts[2] not in _SECONDS or not float(parts[1]):
+        raise StreamregError(f"{flag(name)} must be rows or a duration, such as 1000 or 15min, not {excerpt(value)}")
+    return float(parts[1]) * _SECONDS[parts[2]]
 
 
 @dataclass
@@ -101,6 +117,8 @@ class Settings:
     time: str | None = None
     id: str | None = None
     hold: int = 100_000
+    delay: Any = None
+    interval: float | None = None
     half_life: float | None = None
     reference: bool = True
     best_subset: int | None = None
@@ -128,14 +146,26 @@ class Settings:
             raise StreamregError("--positive names a class, so it needs --model logistic")
         check_positive("half_life", self.half_life)
         check_positive("hold", self.hold, Integral)
-        if isinstance(self.window, timedelta):
-            self.window = f"{self.window.total_seconds()}s"
-        elif isinstance(self.window, str) and self.window.isdecimal():
-            self.window = int(self.window)
-        if not self.seconds:
+        self._check_window()
+        self._check_delay()
+        if self.interval is not None:
+            check_level(self.interval)
+
+    def _check_window(self) -> None:
+        self.window = _rows_or_duration(self.window)
+        if not self.window_seconds:
             check_positive("window", self.window, Integral)
             if self.window > limits.WINDOW_ROWS:
                 raise StreamregError(f"--window is at most {limits.WINDOW_ROWS:,} rows; give a smaller one")
+
+    def _check_delay(self) -> None:
+        self.delay = _rows_or_duration(self.delay) or None
+        if self.delay is not None and self.id:
+            raise StreamregError("--delay replays labels late, and with --id they are late already; give only one")
+        if self.delay is not None and not self.delay_seconds:
+            check_positive("delay", self.delay, Integral)
+            if self.delay >= self.hold:
+                raise StreamregError(f"--delay holds back more than {self.hold:,} rows; shorten it, or raise --hold")
 
     @property
     def family(self) -> Family | None:
@@ -147,16 +177,12 @@ class Settings:
         return "cv" in (self.l1, self.l2)
 
     @property
-    def seconds(self) -> float:
-        """The window's duration, or 0 if it is a number of rows."""
-        if not isinstance(self.window, str):
-            return 0.0
-        parts = re.fullmatch(r"(\d+\.?\d*) ?(ms|[a-z]+?)s?", self.window.strip().lower())
-        if not parts or parts[2] not in _SECONDS or not float(parts[1]):
-            raise StreamregError(
-                f"--window must be rows or a duration, such as 1000 or 15min, not {excerpt(self.window)}"
-            )
-        return float(parts[1]) * _SECONDS[parts[2]]
+    def window_seconds(self) -> float:
+        return _seconds("window", self.window)
+
+    @property
+    def delay_seconds(self) -> float:
+        return _seconds("delay", self.delay)
 
     def schema(self) -> Schema:
         """What these settings say of the columns, before any are seen."""
@@ -197,7 +223,7 @@ class Settings:
             weight=self.weight,
             id=self.id,
             time=self.time,
-            wants_time=bool(self.seconds),
+            wants_time=bool(self.window_seconds or self.delay_seconds),
             complete_rows=self.missing == "drop",
             intercept=intercept,
             has_classes=has_classes,

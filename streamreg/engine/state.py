@@ -14,13 +14,16 @@ from streamreg.exact.accumulator import Accumulator, TooManyTerms
 from streamreg.exact.reference import Reference
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
+from streamreg.features.delay import DelayLine
 from streamreg.features.encoder import Encoder
 from streamreg.features.waiting import Waiting
-from streamreg.model.model import Model
+from streamreg.model.model import Model, WeightsSource
 from streamreg.monitor import words
 from streamreg.monitor.alerts import AlertLog
 from streamreg.monitor.drift import Drift
 from streamreg.monitor.history import WeightHistory
+from streamreg.monitor.holdout import Holdout
+from streamreg.monitor.intervals import Intervals
 from streamreg.monitor.metrics import Metrics
 from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
@@ -46,20 +49,33 @@ class Online:
     weights: Weights
     metrics: Metrics
     drift: Drift
-    waiting: Waiting | None
+    holdout: Holdout
+    waiting: Waiting | DelayLine | None  # rows that have been predicted, and whose labels have not come
+    intervals: Intervals | None
     history: WeightHistory = field(default_factory=WeightHistory)
     alerts: AlertLog = field(default_factory=AlertLog)
     epochs: Epochs = field(default_factory=Epochs)
 
     @classmethod
     def start(cls, settings: Settings, family: Family, intercept: bool) -> "Online":
+        if settings.interval is not None and family.has_classes:
+            raise StreamregError("--interval is for a numeric target; a classifier's prediction is a probability")
+        waiting: Waiting | DelayLine | None = None
+        if settings.id:
+            waiting = Waiting(settings.hold)
+        elif settings.delay_seconds:
+            waiting = DelayLine(settings.delay_seconds, True, settings.hold)
+        elif settings.delay:
+            waiting = DelayLine(settings.delay + 1, False, settings.hold)
         return cls(
             Weights(
                 family, settings.lr, settings.l1, settings.l2, settings.batch_size, intercept, settings.standardize
             ),
-            Metrics(family, settings.window, settings.seconds),
+            Metrics(family, settings.window, settings.window_seconds),
             Drift(family.has_classes),
-            Waiting(settings.hold) if settings.id else None,
+            Holdout(family),
+            waiting,
+            None if settings.interval is None else Intervals(settings.interval),
         )
 
 
@@ -139,7 +155,7 @@ class State:
         """The reference's fit to all rows so far, if there is one."""
         if self.solution is None and self.reference is not None and self.tally.used:
             with suppress(TooManyTerms):  # by the last block's rows; the run that learns them tells of it
-                self.solution = self.reference.solution(self.encoder.terms())
+                self.solution = self.reference.solution(self.encoder.terms(), self.rival_weights())
         return self.solution
 
     def moments(self) -> Accumulator:
@@ -150,15 +166,35 @@ class State:
     def online_weights(self) -> Linear:
         if self.online is None:
             raise StreamregError("this model was solved, so it has no online weights; use --weights reference")
-        return self.online.weights.linear(len(self.encoder.levels), ended=self.ended)
+        weights = self.online.weights.linear(len(self.encoder.levels), ended=self.ended)
+        if len(unlearned := self.online.weights.unlearned_slots()) and weights.unseen.any():
+            weights.slot[unlearned] = weights.unseen[self.encoder.slot_columns()[unlearned]]
+        return weights
+
+    def rival_weights(self) -> Linear | None:
+        """For the check of a reference that is only approximate."""
+        return None if self.online is None or self.family.is_quadratic else self.online_weights()
+
+    def default_weights(self) -> WeightsSource:
+        """Data that ended predicts with its reference. Otherwise, that must have done as well on later rows."""
+        if self.online is None:
+            return "reference"
+        is_whole = self.ended and not self.live
+        if not (is_whole or self.online.holdout.favours_reference(self.online.metrics.rows)):
+            return "online"
+        solution = self.solved()
+        return "online" if solution is None or solution.unreliable else "reference"
+
+    def mean_target(self) -> float:
+        if self.online is not None:
+            return self.online.metrics.mean_target
+        assert self.reference is not None
+        return float(self.reference.moments.spreads()[0, 0])
 
     def model(self, weights: str | None = None) -> Model:
-        """Data that ended predicts with its reference. A feed, or a run that was cut short, with its learner."""
         if weights not in (None, "online", "reference"):
             raise StreamregError(f"--weights must be online or reference, not {weights!r}")
-        if weights is None:
-            is_settled = self.ended and not self.live and self.solved() is not None
-            weights = "reference" if is_settled or self.online is None else "online"
+        weights = weights or self.default_weights()
         if weights == "online":
             return Model(self.encoder.copy(), self.family, self.online_weights(), "online")
         if (solution := self.solved()) is None:
@@ -170,7 +206,8 @@ class State:
         state = replace(self, tally=self.tally.without_values())
         if self.reference is not None and self.reference.buffer:  # as a file of format 1 has it
             state.reference = self.reference.copy()
-            state.reference.finish(self.encoder.terms())
+            state.reference.finish(self.encoder.terms(), None)
+            state.reference.forget_rows()
         if self.online is not None:
             state.online = replace(self.online, weights=copy.copy(self.online.weights))
             state.online.weights.forget_rows()

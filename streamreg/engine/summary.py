@@ -9,6 +9,7 @@ from streamreg.engine.state import State
 from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Expression
+from streamreg.model.model import WeightsSource
 from streamreg.monitor import page, words
 from streamreg.monitor.history import FOLLOWED_LEVELS
 
@@ -21,19 +22,20 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
     encoder, schema = state.encoder, state.encoder.schema
     rows = state.tally.summary()
     rows["skipped"].setdefault("missing target", 0)
-    summary: dict[str, Any] = {"target": spell(schema.response), "rows": rows}
+    summary: dict[str, Any] = {"target": spell(schema.response), "rows": rows, "weights": state.default_weights()}
     if schema.labels is not None:
         summary["classes"] = schema.labels.summary()
     if state.online is not None:
         weights, has_moments = state.online_weights(), state.tally.used > 0
         summary["online"] = {
             "model": state.learner_name,
-            **state.online.metrics.figures(),
+            **online_figures(state),
             "loss": state.reference.mse(weights) if state.reference and has_moments else math.nan,
             "epoch_losses": state.online.epochs.losses,
             "intercept": weights.intercept,
             "coef": weights.named(encoder.terms()),
         }
+        summary["ahead"] = _ahead(state, summary["weights"])
         summary |= {"alerts": state.online.alerts.latest, "alert_count": state.online.alerts.count}
     summary |= {
         "reference": solution and solution.summary() | {"baselines": _baseline_levels(encoder, solution)},
@@ -44,6 +46,22 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
         "notes": _notes(state),
     }
     return words.finite(summary)
+
+
+def online_figures(state: State) -> dict[str, Any]:
+    """The scores of the predictions that the stream was given."""
+    assert state.online is not None
+    metrics, intervals = state.online.metrics, state.online.intervals
+    delay = state.settings.delay or round(metrics.mean_lag)
+    return metrics.figures() | {"delay": delay, "interval": intervals and intervals.figures()}
+
+
+def _ahead(state: State, weights: WeightsSource) -> dict[str, Any]:
+    assert state.online is not None
+    figures = state.online.holdout.figures(state.online.metrics.rows)
+    loss = figures[weights]
+    losses = {"online": figures["online"], "reference": figures["reference"], "constant": figures["constant"]}
+    return {"loss": loss, **state.family.scores.of_spread(loss, figures["variance"]), **losses, "rows": figures["rows"]}
 
 
 def _notes(state: State) -> list[str]:

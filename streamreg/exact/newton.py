@@ -24,6 +24,7 @@ class Expansion:
     loss: float | None  # summed; None where steps cannot overshoot
     scale: float = 1.0  # of the residuals
     settled: bool = True  # whether that scale has stopped moving
+    clipped_sums: np.ndarray | None = None  # of a robust loss
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Outcome:
     fit: Fit
     model: Linear
     expansion: Expansion
+    expanded_at: Linear
     gains: list[float]  # what each step took off the mean loss
     converged: bool
 
@@ -64,7 +66,7 @@ def minimise(
         gain = old + before - new - _penalty(system, fit.weights, l1, l2)
         converged = gain <= max(tolerance * expansion.scale**2, 4e-16 * old) and expansion.settled
         gains.append(gain)
-        model, outcome = stepped, Outcome(system, fit, stepped, expansion, gains, converged)
+        model, outcome = stepped, Outcome(system, fit, stepped, expansion, model, gains, converged)
         if converged:
             break
     assert outcome is not None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,6 +21,7 @@ Reweigh = Callable[[Block], tuple[Block, np.ndarray]]
 # Makes one pass. It gives the moments of the reweighed rows, and the sum of their figures.
 Pass = Callable[[Reweigh], tuple[Accumulator, np.ndarray]]
 _BINS, _FINEST = 8192, 1e-9
+_LEAP = 64  # steps
 
 
 @dataclass
@@ -75,43 +77,70 @@ def _converged(outcome: newton.Outcome) -> newton.Outcome:
 
 def solve(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
     """The exact fit of a loss that is not quadratic. `plain` holds the rows with their own weights."""
-    method = _m_estimate if family.is_robust else _maximum_likelihood
-    return method(family, plain, read, l1, l2)
+    start = newton.starting_point(family, plain, l1, l2)
+    if family.is_robust:
+        outcome = m_estimate(family, plain, read, l1, l2, start, math.sqrt(plain.mse(start)[0]), 1e-14)
+        assert outcome.expansion.clipped_sums is not None
+        return newton.robust_solution(family, outcome, l1, l2, *outcome.expansion.clipped_sums / plain.weight)
+    outcome = maximum_likelihood(family, plain, read, l1, l2, start, 1e-13)
+    if is_unbounded := _keeps_gaining(outcome) and not (l1 or l2):
+        # A row with a wild value also yields a little at each step, and holds the weights back until it lies far out.
+        leap = outcome.expanded_at.towards(outcome.model, _LEAP)
+        with suppress(StreamregError):
+            beyond = maximum_likelihood(family, plain, read, l1, l2, leap, 1e-13)
+            if _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9:
+                outcome, is_unbounded = beyond, _keeps_gaining(beyond)
+    solution = newton.likelihood_solution(family, outcome, _mean_loss(outcome, plain), l1, l2)
+    solution.separation = is_unbounded
+    return solution
 
 
-def _maximum_likelihood(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
+def _mean_loss(outcome: newton.Outcome, plain: Accumulator) -> float:
+    assert outcome.expansion.loss is not None
+    return outcome.expansion.loss / plain.weight
+
+
+def _keeps_gaining(outcome: newton.Outcome) -> bool:
+    """Near an optimum Newton's gains collapse. Where there is none, each is a steady share of the last."""
+    gains = outcome.gains[-4:]
+    return len(gains) == 4 and all(later > earlier / 10 for earlier, later in pairwise(gains))
+
+
+def maximum_likelihood(
+    family: Family,
+    plain: Accumulator,
+    read: Pass,
+    l1: float,
+    l2: float,
+    start: Linear,
+    tolerance: float,
+    every_level: bool | None = None,
+) -> newton.Outcome:
     def expand(model: Linear) -> newton.Expansion:
         moments, figures = read(_LikelihoodStep(family, model))
         return newton.Expansion(moments, float(figures[0]))
 
-    start, is_penalised = newton.starting_point(family, plain, l1, l2), bool(l1 or l2)
-    outcome = _converged(newton.minimise(expand, start, plain, l1, l2, is_penalised, 1e-13))
-    assert outcome.expansion.loss is not None
-    solution = newton.likelihood_solution(family, outcome, outcome.expansion.loss / plain.weight, l1, l2)
-    # Near an optimum Newton's gains collapse. Where there is none, each is a steady share of the last.
-    gains = outcome.gains[-4:]
-    are_steady = len(gains) == 4 and all(later > earlier / 10 for earlier, later in pairwise(gains))
-    solution.separation = are_steady and not is_penalised
-    return solution
+    every_level = bool(l1 or l2) if every_level is None else every_level
+    return _converged(newton.minimise(expand, start, plain, l1, l2, every_level, tolerance))
 
 
-def _m_estimate(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
+def m_estimate(
+    family: Family, plain: Accumulator, read: Pass, l1: float, l2: float, start: Linear, scale: float, tolerance: float
+) -> newton.Outcome:
     """Reweighted least squares, with the scale re-estimated as median |residual| / 0.6745 on each pass."""
-    start = solvers.solve(plain, l1, l2)
     least = max(1e-14 * math.hypot(*plain.spreads()[:, 0]), 1e-150)  # most rows may fit exactly
-    scale, clipped_sums = max(math.sqrt(start.loss), least), np.zeros(2)
+    scale = max(scale, least)
 
     def expand(model: Linear) -> newton.Expansion:
-        nonlocal scale, clipped_sums
+        nonlocal scale
         used = scale
         moments, figures = read(_RobustStep(family, model, used))
         clipped_sums, histogram = figures[:2], figures[2:]
         scale = max(_median(histogram) / newton.NORMAL_MAD, least)
-        is_settled = abs(scale - used) <= 1e-7 * scale + 10 * least
-        return newton.Expansion(moments, None, scale, is_settled)
+        is_settled = abs(scale - used) <= math.sqrt(tolerance) * scale + 10 * least
+        return newton.Expansion(moments, None, scale, is_settled, clipped_sums)
 
-    outcome = _converged(newton.minimise(expand, start.linear, plain, l1, l2, bool(l1 or l2), 1e-14, 500))
-    return newton.robust_solution(family, outcome, l1, l2, *clipped_sums / plain.weight)
+    return _converged(newton.minimise(expand, start, plain, l1, l2, bool(l1 or l2), tolerance, 500))
 
 
 def robust_errors(plain: Accumulator, read: Pass) -> Solution:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from streamreg.core.arrays import to_block
 from streamreg.core.block import Block
-from streamreg.core.errors import StreamregError
+from streamreg.core.errors import StreamregError, check_level
 from streamreg.core.linear import Linear
 from streamreg.core.terms import PenaltyPath
 from streamreg.exact.system import System
@@ -52,7 +52,7 @@ class Solution:
     log_likelihood: float = nan
     collinear: list[str] = field(default_factory=list)
     approximate: bool = False
-    unreliable: bool = False  # a one-pass fit that the order of the rows has defeated
+    unreliable: bool = False  # a one-pass fit that failed its check on real rows
     separation: bool = False
     scale: float = nan  # of a Huber fit's residuals
     curve: list[float] = field(default_factory=list)  # the MSE after each epoch of gradient descent
@@ -103,8 +103,7 @@ class Solution:
     def critical(self, level: float) -> float:
         from scipy import special
 
-        if not 0 < level < 1:
-            raise StreamregError(f"an interval's level must lie between 0 and 1, such as 0.95, not {level!r}")
+        check_level(level)
         return float(special.stdtrit(min(self._freedom, 1e18), (1 + level) / 2))
 
     def inference(self, level: float = 0.95) -> tuple[list[str], dict[str, np.ndarray]]:

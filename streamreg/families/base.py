@@ -69,6 +69,12 @@ class Family:
 
     @staticmethod
     @inline
+    def first_margin(y: float) -> float:
+        """The intercept that a learner starts from, given its first target. It is asked only for another link."""
+        return 0.0
+
+    @staticmethod
+    @inline
     def row_scores(y: float, prediction: float, mean: float, last: float, rows: int) -> tuple[float, ...]:
         """The reported loss, the scores of the `mean` of `rows` targets and of the `last` one, and a second score."""
         error, mean_error, last_error = y - prediction, y - mean, y - last
@@ -79,7 +85,7 @@ class Family:
         return mean_target
 
     def working_response(
-        self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float
+        self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray
     ) -> WorkingResponse:
         """The least-squares problem of one Newton step. `scale` is that of the residuals, for a robust loss."""
         return WorkingResponse(y, weights)

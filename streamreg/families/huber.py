@@ -12,10 +12,10 @@ class Huber(Family):
     threshold = 1.345  # 95% efficient on normal noise
 
     def working_response(
-        self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float
+        self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray
     ) -> WorkingResponse:
         """A squared error that touches the loss from above, so that no step can overshoot."""
-        bound = max(self.threshold * scale, 1e-150)
+        bound = np.maximum(self.threshold * scale, 1e-150)
         shares = bound / np.maximum(np.abs(y - margins), bound)
         return WorkingResponse(y, weights * shares)
 

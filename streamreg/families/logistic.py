@@ -74,7 +74,7 @@ class Logistic(Family):
         return math.log(share / (1 - share))
 
     def working_response(
-        self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float
+        self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray
     ) -> WorkingResponse:
         return WorkingResponse(*_expand(y, margins, weights))
 

@@ -163,6 +163,15 @@ class Encoder:
                     origins[term] = Origin(index, part, None)
         return origins
 
+    def slot_columns(self) -> np.ndarray:
+        """The categorical column of each slot."""
+        columns = np.zeros(self.layout.slot_count, np.intp)
+        for column, levels in enumerate(self.levels.values()):
+            columns[list(levels.slots.values())] = column
+            if levels.hashed >= 0:
+                columns[levels.hashed : levels.hashed + limits.HASHED_LEVELS] = column
+        return columns
+
     def count(self, block: Block) -> None:
         """Note the missing values in rows that are learned."""
         if block.gaps.any():

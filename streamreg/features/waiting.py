@@ -1,42 +1,30 @@
 """Late labels: rows that were predicted and wait, by id, for their targets."""
 
-from collections import OrderedDict
-from dataclasses import dataclass
+from collections import Counter, OrderedDict
 from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.core import forecasts
 from streamreg.core.block import Block
-from streamreg.core.tally import Tally
-
-HELD = "waiting for its label"
+from streamreg.core.forecasts import Events, LateLabels
+from streamreg.core.tally import WAITING, Tally
 
 
 class HeldRows(NamedTuple):
-    """Oldest first. The arrays have a column for each."""
+    """Oldest first. The arrays have a column for each, and `forecasts` a row."""
 
     ids: list[str]
     dense: np.ndarray
     slots: np.ndarray
     weights: np.ndarray
-    predictions: np.ndarray
+    forecasts: np.ndarray
 
 
-@dataclass
-class Joined:
-    block: Block  # without the labels that found no row
-    kept: np.ndarray  # which of the given rows are in it
-    origins: np.ndarray  # for each row, the row of this block on whose prediction it is scored,
-    earlier: np.ndarray  # unless that was made in an earlier block and stands here
-    held: np.ndarray  # the rows that now wait,
-    cells: list[int]  # and where
-
-    def scored(self, predictions: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(self.earlier[rows]), predictions[self.origins[rows]], self.earlier[rows])
-
-    def asked(self) -> np.ndarray:
-        """The rows that wanted a prediction: all but the labels of held rows."""
-        return np.isnan(self.earlier) & (self.origins == np.arange(len(self.origins)))
+class _Matches(NamedTuple):
+    labels: np.ndarray  # the rows of a block that bring a held row's label,
+    cells: np.ndarray  # and where that is held
+    orphans: list[int]  # labels without a row
 
 
 class Waiting:
@@ -49,116 +37,126 @@ class Waiting:
         self.cells: OrderedDict[str, int] = OrderedDict()  # oldest first; ~i for row i of the block in hand
         self.dense: np.ndarray = np.empty((0, 0))
         self.slots: np.ndarray = np.empty((0, 0), np.int32)
-        self.extras: np.ndarray = np.empty((2, 0))  # weight and prediction
+        self.weights: np.ndarray = np.empty(0)
+        self.forecasts: np.ndarray = np.empty((0, forecasts.FIELDS))
         self.had = [np.zeros(0, bool)] * 2  # which dense and categorical columns held rows have had
         self._free: list[int] = []
+        self._pending: tuple[list[int], np.ndarray] = [], np.empty(0, np.intp)  # cells, and places among the events
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def rows(self) -> HeldRows:
         used = list(self.cells.values())
-        return HeldRows(list(self.cells), self.dense[:, used], self.slots[:, used], *self.extras[:, used])
+        return HeldRows(
+            list(self.cells), self.dense[:, used], self.slots[:, used], self.weights[used], self.forecasts[used]
+        )
 
     def set_rows(self, rows: HeldRows) -> None:
         self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(rows.ids)), []
-        self.dense, self.slots, self.extras = rows.dense, rows.slots, np.array([rows.weights, rows.predictions])
+        _, self.dense, self.slots, self.weights, self.forecasts = rows
 
-    def set_predictions(self, prediction: float) -> None:
-        self.extras[1] = prediction
-
-    def join(self, block: Block, ids: list[str], featureless: np.ndarray, tally: Tally) -> "Joined":
-        """Give each label its held row's features, and hold the rows without one."""
+    def join(
+        self, block: Block, times: np.ndarray | None, ids: list[str], featureless: np.ndarray, tally: Tally
+    ) -> Events:
+        """Give each label its held row's features, and hold the rows without one. Labels without a row are left out."""
         self._widen(block)
         dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
-        # A label may bring keys of its own, such as who gave it. They do not make it a row with features.
-        present = np.vstack([np.isfinite(dense), slots != np.array(block.layout.blanks, np.int32)[:, None]])
+        weights = block.row_weights().copy()
+        featureless = featureless | self._has_only_other_keys(block, dense)
+        labels, cells, orphans = self._match(ids, np.isfinite(block.target), featureless, tally)
+
+        is_stored = cells >= 0
+        stored_labels, stored_cells = labels[is_stored], cells[is_stored]
+        near_labels, near_rows = labels[~is_stored], ~cells[~is_stored]
+        for values, store in (dense, self.dense), (slots, self.slots), (weights, self.weights):
+            values[..., stored_labels] = store[..., stored_cells]
+            values[..., near_labels] = values[..., near_rows]
+        kept = np.ones(len(block), bool)
+        kept[orphans] = False
+        places, size = np.cumsum(kept) - 1, len(block) - len(orphans)
+        origins = places.copy()
+        origins[stored_labels], origins[near_labels] = size + np.arange(len(stored_labels)), places[near_rows]
+        table = np.concatenate([np.zeros((size, forecasts.FIELDS)), self.forecasts[stored_cells]])
+
+        held_rows, held_cells = self._hold(dense, slots, weights)
+        self._pending = held_cells, places[held_rows]
+        if block.weights is not None:  # the label's own weight counts first
+            weights = np.where(np.isfinite(block.weights), block.weights, np.nan_to_num(weights, nan=1.0))
+        events = Block(dense, slots, block.target, None if block.weights is None else weights, block.layout)
+        if orphans:
+            events, origins, times = events.take(kept), origins[kept], None if times is None else times[kept]
+        asked_rows = np.flatnonzero(kept)[origins == np.arange(size)]
+        return Events(events, times, LateLabels(table, origins), places[asked_rows], asked_rows)
+
+    def _has_only_other_keys(self, block: Block, dense: np.ndarray) -> np.ndarray:
+        """A label may bring keys of its own, such as who gave it. They do not make it a row with features."""
+        present = np.vstack([np.isfinite(dense), block.slots != np.array(block.layout.blanks, np.int32)[:, None]])
         had = np.logical_or.accumulate(present & ~np.isfinite(block.target), axis=1)
         had |= np.append(*self.had)[:, None].astype(bool)
-        featureless = featureless | (had.any(axis=0) & ~(present & had).any(axis=0))
-        self.had = np.split(had[:, -1], [block.width]) if len(block) else self.had
-        cells, capacity, pairs, orphans, freed = self.cells, self.capacity, [], [], []
-        before, expired, replaced, anonymous = len(cells), 0, 0, 0
-        for i, (key, labelled) in enumerate(zip(ids, np.isfinite(block.target).tolist(), strict=True)):
+        if len(block):
+            self.had = np.split(had[:, -1], [block.width])
+        return had.any(axis=0) & ~(present & had).any(axis=0)
+
+    def _match(self, ids: list[str], labelled: np.ndarray, featureless: np.ndarray, tally: Tally) -> _Matches:
+        cells, before = self.cells, len(self.cells)
+        pairs, orphans, freed, fates = [], [], [], Counter[str]()
+        for row, (key, has_label) in enumerate(zip(ids, labelled.tolist(), strict=True)):
             cell = cells.pop(key, None)
             if cell is not None:
                 freed.append(cell)
-            if labelled:
+            if has_label:
                 if cell is not None:
-                    pairs.append((i, cell))
-                elif featureless[i]:
-                    orphans.append(i)
+                    pairs.append((row, cell))
+                elif featureless[row]:
+                    orphans.append(row)
             elif not key:
-                anonymous += 1
+                fates["missing target"] += 1
             else:
-                cells[key], replaced = ~i, replaced + (cell is not None)
-                if len(cells) > capacity:
+                cells[key] = ~row
+                if cell is not None:
+                    fates["replaced by a later row with its id"] += 1
+                if len(cells) > self.capacity:
                     freed.append(cells.popitem(last=False)[1])
-                    expired += 1
-        fates = {
-            HELD: len(cells) - before,
-            "joined to its label": len(pairs),
-            "expired without a label": expired,
-        }
-        fates |= {"replaced by a later row with its id": replaced, "missing target": anonymous}
-        for reason, count in (fates | {"label without a held row": len(orphans)}).items():
+                    fates["expired without a label"] += 1
+        tally.skip(WAITING, len(cells) - before)
+        tally.skip("joined to its label", len(pairs))
+        for reason, count in fates.items():
             tally.skip(reason, count)
-
-        rows, sources = np.array(pairs, np.int64).reshape(-1, 2).T
-        stored, here = sources >= 0, sources < 0
-        weights = np.ones(len(block)) if block.weights is None else block.weights.copy()
-        for values, store in (dense, self.dense), (slots, self.slots), (weights[None], self.extras[:1]):
-            values[:, rows[stored]], values[:, rows[here]] = (
-                store[:, sources[stored]],
-                values[:, ~sources[here]],
-            )
-        earlier, origins, kept = np.full(len(block), np.nan), np.arange(len(block)), np.ones(len(block), bool)
-        earlier[rows[stored]], origins[rows[here]], kept[orphans] = (
-            self.extras[1, sources[stored]],
-            ~sources[here],
-            False,
-        )
+        tally.skip("label without a held row", len(orphans))
         self._free += [cell for cell in freed if cell >= 0]
-        held, cells_taken = self._hold(dense, slots, weights)
-        if block.weights is not None:  # the label's own weight counts first
-            weights = np.where(np.isfinite(block.weights), block.weights, np.nan_to_num(weights, nan=1.0))
-        block = Block(dense, slots, block.target, None if block.weights is None else weights, block.layout)
-        places = np.cumsum(kept) - 1
-        block = block.take(kept) if orphans else block
-        return Joined(block, kept, places[origins[kept]], earlier[kept], places[held], cells_taken)
+        labels, sources = np.array(pairs, np.int64).reshape(-1, 2).T
+        return _Matches(labels, sources, orphans)
 
     def _hold(self, dense: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> tuple[list[int], list[int]]:
+        """Store the block's rows that wait. Gives them, and their cells."""
         new = []
         for key in reversed(self.cells):
             if self.cells[key] >= 0:
                 break
             new.append(key)
         if (short := len(new) - len(self._free)) > 0:
-            size = self.extras.shape[1]
+            size = len(self.weights)
             more = min(max(short, size), self.capacity - size)
-            self.dense, self.slots, self.extras = (
-                np.pad(a, [(0, 0), (0, more)]) for a in (self.dense, self.slots, self.extras)
-            )
+            self.dense, self.slots = (np.pad(store, [(0, 0), (0, more)]) for store in (self.dense, self.slots))
+            self.weights, self.forecasts = np.pad(self.weights, (0, more)), np.pad(self.forecasts, [(0, more), (0, 0)])
             self._free += range(size, size + more)
         rows, cells = [~self.cells[key] for key in new], [self._free.pop() for _ in new]
         self.cells.update(zip(new, cells, strict=True))
-        self.dense[:, cells], self.slots[:, cells], self.extras[0, cells] = (
-            dense[:, rows],
-            slots[:, rows],
-            weights[rows],
-        )
+        self.dense[:, cells], self.slots[:, cells], self.weights[cells] = dense[:, rows], slots[:, rows], weights[rows]
         return rows, cells
 
     def _widen(self, block: Block) -> None:
-        if (block.width, len(block.slots)) != (len(self.dense), len(self.slots)):
-            self.had = [
-                np.pad(had, (0, n - len(had))) for had, n in zip(self.had, (block.width, len(block.slots)), strict=True)
-            ]
-            held = Block(list(self.dense), self.slots, self.extras[1]).widened(block.width, block.layout)
+        sizes = block.width, len(block.slots)
+        if sizes != (len(self.dense), len(self.slots)):
+            self.had = [np.pad(had, (0, size - len(had))) for had, size in zip(self.had, sizes, strict=True)]
+            held = Block(list(self.dense), self.slots, self.weights).widened(block.width, block.layout)
             self.dense, self.slots = np.array(held.dense).reshape(block.width, len(held)), held.slots
 
-    def remember(self, joined: "Joined", predictions: np.ndarray) -> None:
-        self.extras[1, joined.cells] = predictions[joined.held]
+    def remember(self, events: Events) -> None:
+        """Store the forecasts of the rows that the last `join` held."""
+        cells, places = self._pending
+        self.forecasts[cells] = events.late.forecasts[places]
 
     def swap_classes(self) -> None:
-        self.extras[1] = 1 - self.extras[1]
+        forecasts.swap_classes(self.forecasts)

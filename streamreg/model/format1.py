@@ -43,6 +43,10 @@ _DRIFT = (
     "rows error_sum error_squares ticks level row_spread tick_spread quiet target_size last_target repeats "
     "uncapped_squares mean_square"
 )
+_LANE_ORDER = [2, 0, 1, 3, 4, 5, 6, 7]  # the lane of format 1 that each lane of format 2 goes on from
+_LARGEST_SAFE_STRAIN = 1.25  # past it, a one-pass reference was not used
+_MIX_SCALARS = "unit level solved_at judged error_squares pairs pair_products new_judged new_errors new_squares"
+_SEGMENTS = "start constant rows weight deviation squares constant_loss online_loss reference_loss"
 _SCORES = "weight loss mean_loss last_loss second_score"
 
 
@@ -69,6 +73,11 @@ def _plain(value: Any) -> Any:
 
 def _named(names: str, values: Any) -> Document:
     return dict(zip(names.split(), values, strict=False))
+
+
+def _filled(names: str, value: Any) -> Document:
+    """For what format 1 did not have."""
+    return dict.fromkeys(names.split(), value)
 
 
 def _model(run: Document) -> Document:
@@ -125,7 +134,7 @@ def _model(run: Document) -> Document:
 def _checkpoint(run: Document) -> Document:
     tally = run["tally"]
     return {
-        "settings": run["settings"],
+        "settings": run["settings"] | {"delay": None, "interval": None},
         "rows": {
             "read": tally["read"],
             "skipped": [{"reason": reason, "rows": rows} for reason, rows in tally["skipped"].items()],
@@ -161,13 +170,20 @@ def _weights(linear: Document) -> Document:
 def _online(run: Document) -> Document:
     trail, drift = run["trail"], run["drift"]
     snapshots = zip(trail["rows"], trail["weights"], strict=True)
+    metrics = _metrics(run["metrics"])
     return {
-        "learner": _learner(run["online"]["weights_"]),
-        "metrics": _metrics(run["metrics"]),
+        "learner": _learner(run["online"]["weights_"], run["ended"]),
+        "metrics": metrics,
         "drift": {**_named(_DRIFT, drift["state"]), "scores": drift["recent"]},
         "snapshots": [{"row": row, "weights": _weights(weights)} for row, weights in snapshots],
         "alerts": {"count": trail["alert_count"], "latest": trail["alerts"]},
-        "waiting": run["waiting"] and _waiting(run["waiting"]),
+        "holdout": {
+            "segments": _filled(_SEGMENTS, []),
+            "reference": None,
+            "latest": _filled("edge online_error reference_error", []),
+        },
+        "intervals": None,
+        "waiting": run["waiting"] and _waiting(run["waiting"], metrics),
         "epochs": {
             "losses": run["epoch_losses"],
             "position": _position(run["later_position"]),
@@ -177,22 +193,45 @@ def _online(run: Document) -> Document:
     }
 
 
-def _learner(weights: Document) -> Document:
+def _learner(weights: Document, ended: bool) -> Document:
+    """Its one blend becomes both mixes, and its carried residual joins the intercept, so it predicts as it did."""
     head, width, lanes = weights["head"], weights["width"], weights["dense"].shape[2]
+    order = _LANE_ORDER if lanes > 1 else [0]
+    scalars = _named(_SCALARS, head[_SCALARS_START:])
+    vectors = _named(_LANE_FIELDS, head.reshape(-1, 8)[:, _LANE_ORDER if lanes > 1 else slice(None)])
+    carried = scalars["carry"] * scalars["residual"]
+    for name in "bias", "served_bias":
+        vectors[name] = vectors[name] + carried
+    blend = vectors["served_blend" if scalars["in_batch"] and not ended else "blend"]
+    mix = {"gram": np.zeros(64), "gains": np.zeros(8), "shares": [0.0, *blend[1:]], **_filled(_MIX_SCALARS, 0.0)}
 
     def terms(records: np.ndarray) -> Document:
-        parts = [records[:, start : start + lanes] for start in range(3, records.shape[1], lanes)]
-        return _named(_TERM_COUNTERS, records.T) | _named(_TERM_PARTS, parts)
+        parts = [records[:, start : start + lanes][:, order] for start in range(3, records.shape[1], lanes)]
+        return _named(_TERM_COUNTERS, records.T) | _named(_TERM_PARTS, parts) | _filled("snapshot snapshot_in", 0.0)
 
     return {
         "width": width,
         "started": weights["started"],
-        "scalars": _named(_SCALARS, head[_SCALARS_START:]),
-        "lanes": _named(_LANE_FIELDS, head.reshape(-1, 8)),
-        "columns": _named(_COLUMN_FIELDS, weights["columns"][:, :width]),
-        "numeric": _named(_PLANES, weights["dense"][:, :width]),
+        "scalars": {
+            **scalars,
+            **_filled("carry lag rescale_at snapshot next_snapshot span_rows span_unit", 0.0),
+            "age": scalars["refreshed"],
+            "fresh_share": 1.0,
+        },
+        "lanes": {
+            **vectors,
+            **_filled("lasting snapshot_lasting", blend),
+            **_filled("snapshot_bias span_squares run_errors run_squares", np.zeros(8)),
+        },
+        **_filled("tracking_mix lasting_mix", mix),
+        "columns": {
+            **_named(_COLUMN_FIELDS, weights["columns"][:, :width]),
+            **_filled("excess window_count window_mean window_squares", np.zeros(width)),
+        },
+        "numeric": _named(_PLANES, weights["dense"][:, :width, order]) | {"snapshot": 0.0},
         "missing": terms(weights["gaps"]),
         "slots": terms(weights["levels"]),
+        "typical": terms(weights["levels"][:0]),
     }
 
 
@@ -207,6 +246,7 @@ def _metrics(metrics: Document) -> Document:
         "target_mean": mean,
         "target_squares": squares,
         "last_deviation": last - mean,
+        "lags": 0.0,
         "newest_time": newest,
         "late_rows": late_rows,
         "window": _named(f"{_SCORES} target prediction time", window.T),
@@ -215,13 +255,21 @@ def _metrics(metrics: Document) -> Document:
     }
 
 
-def _waiting(waiting: Document) -> Document:
+def _waiting(waiting: Document, metrics: Document) -> Document:
+    """Only their predictions were kept. The baselines answer as of the save, and no mix is judged on them."""
     return {
         "ids": waiting["cells"],
         "numeric": waiting["dense"],
         "slots": waiting["slots"],
         "weights": waiting["extras"][0],
-        "predictions": waiting["extras"][1],
+        "forecasts": {
+            **_filled("lane_margins margin lower upper", np.nan),
+            **_filled("last_residual learned_rows", 0.0),
+            "prediction": waiting["extras"][1],
+            "mean_target": metrics["target_mean"],
+            "last_target": metrics["target_mean"] + metrics["last_deviation"],
+            "scored_rows": metrics["rows"],
+        },
         "numeric_met": waiting["had"][0],
         "categorical_met": waiting["had"][1],
     }
@@ -250,7 +298,11 @@ def _reference(reference: Document) -> Document:
         "rows": _block(reference["pending"][0]) if reference["pending"] else None,
         "loss_offset": reference["offset"],
         "scale_sums": reference["huber"],
-        "margin_shift": reference["strain"],
+        "prior_share": 1.0,
+        "sample": None,
+        "earlier_weights": reference["model"] and _weights(reference["model"]),
+        "earlier_weight": np.inf,  # all of them
+        "earlier_excess": 1e30 if reference["strain"] > _LARGEST_SAFE_STRAIN else 0.0,
         "cut_blocks": 0,
     }
 

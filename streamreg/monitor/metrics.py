@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.core import forecasts as fc
 from streamreg.core import limits
 from streamreg.core.block import address
 from streamreg.core.jit import kernel
-from streamreg.core.simd import floats_at
+from streamreg.core.simd import floats_at, int64s_at, shift
 from streamreg.families import switch
 from streamreg.families.base import Family
 
@@ -16,7 +17,7 @@ from streamreg.families.base import Family
 WEIGHT, LOSS, MEAN_LOSS, LAST_LOSS, SECOND_SCORE, TARGET, PREDICTION, TIME = range(8)
 SUMMED, FIELDS = 5, 8
 # `sums` has the first of those fields over all rows, and then these running values.
-MEAN, SQUARES, LAST, NEWEST = range(SUMMED, SUMMED + 4)
+MEAN, SQUARES, LAST, LAGS, NEWEST = range(SUMMED, SUMMED + 5)
 # `counts` has the rows in all and in the window, the curve's rows a point and its points, and a run of late rows.
 ROWS, HELD, STRIDE, POINTS, BEHIND = range(5)
 MOST_POINTS = 256
@@ -47,15 +48,30 @@ def _score(
     times: int,
     seconds: float,
     family: int,
+    forecasts: int,
+    origins: int,
+    first_row: int,
 ) -> None:
     total, losses, mean_losses, last_losses, second_scores = sums[0], sums[1], sums[2], sums[3], sums[4]
     mean, squares, last, newest = sums[MEAN], sums[SQUARES], sums[LAST], sums[NEWEST]
     rows, held, size, cells = counts[ROWS], counts[HELD], len(ring), floats_at(ring.ctypes.data)
+    lags = sums[LAGS]
     at, due = rows % size, (counts[POINTS] + 1) * counts[STRIDE]
     for i in range(len(targets)):
         y, p, w = targets[i], predictions[i], floats_at(weights)[i] if weights else 1.0
+        known_mean, known_last, known_rows = mean, last, rows
+        if forecasts:  # the baselines get their labels as late as the model does
+            origin = int64s_at(origins)[i]
+            forecast = shift(floats_at(forecasts), origin * fc.FIELDS)
+            if origin == first_row + i:
+                forecast[fc.MEAN_TARGET], forecast[fc.LAST_TARGET], forecast[fc.SCORED_ROWS] = mean, last, rows
+            p, known_rows = forecast[fc.PREDICTION], int(forecast[fc.SCORED_ROWS])
+            known_mean, known_last = forecast[fc.MEAN_TARGET], forecast[fc.LAST_TARGET]
+        if not abs(y) < np.inf:
+            continue
+        lags += rows - known_rows
         off = y - mean
-        loss, mean_loss, last_loss, second = switch.row_scores(family, y, p, mean, last, rows)
+        loss, mean_loss, last_loss, second = switch.row_scores(family, y, p, known_mean, known_last, known_rows)
         loss, mean_loss, last_loss, second = w * loss, w * mean_loss, w * last_loss, w * second
         total, losses, second_scores, last = total + w, losses + loss, second_scores + second, y
         mean_losses, last_losses = mean_losses + mean_loss, last_losses + last_loss
@@ -88,7 +104,7 @@ def _score(
             due = (counts[POINTS] + 1) * counts[STRIDE]
     sums[0], sums[1], sums[2], sums[3], sums[4] = total, losses, mean_losses, last_losses, second_scores
     sums[MEAN], sums[SQUARES], sums[LAST], sums[NEWEST] = mean, squares, last, newest
-    counts[ROWS], counts[HELD] = rows, held
+    counts[ROWS], counts[HELD], sums[LAGS] = rows, held, lags
 
 
 class Metrics:
@@ -107,6 +123,15 @@ class Metrics:
     def rows(self) -> int:
         return int(self.counts[ROWS])
 
+    @property
+    def mean_target(self) -> float:
+        return float(self.sums[MEAN])
+
+    @property
+    def mean_lag(self) -> float:
+        """How many labels came between a prediction and its own."""
+        return float(self.sums[LAGS]) / max(self.rows, 1)
+
     def _places(self) -> np.ndarray:
         return np.arange(self.rows - self.counts[HELD], self.rows) % len(self.ring)
 
@@ -124,11 +149,14 @@ class Metrics:
         predictions: np.ndarray,
         weights: np.ndarray | None,
         times: np.ndarray | None,
+        late: fc.LateLabels | None = None,
     ) -> None:
+        """A row without a target is not scored. With `late` labels, each is scored on its forecast."""
         if len(self.ring) < (needed := min(self.counts[HELD] + len(targets), self.most)):
             self.set_window(self.window(), min(2 * needed, self.most))
         arrays = self.sums, self.counts, self.ring, self.curve, targets, predictions
-        _score(*arrays, address(weights), address(times), float(self.seconds), self.family.code)
+        places = (0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)
+        _score(*arrays, address(weights), address(times), float(self.seconds), self.family.code, *places)
 
     def swap_classes(self) -> None:
         self.ring[:, TARGET : PREDICTION + 1] = 1 - self.ring[:, TARGET : PREDICTION + 1]

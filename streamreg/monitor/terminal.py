@@ -108,13 +108,20 @@ class Progress:
         self.live.update(Panel(Group(*parts), title="streamreg", title_align="left"), refresh=True)
 
 
-def _table(header: list[str], rows: list[list[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def _widest_word(rows: list[list[str]], column: int) -> int:
+    """A heading may wrap, but a number must not."""
+    return max((len(row[column]) for row in rows), default=0)
+
+
+def table(header: list[str], rows: list[list[str]]) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for k, title in enumerate(header):
-        table.add_column(title, justify="right" if k else "left", overflow="fold", no_wrap=bool(k))
+        made.add_column(
+            title, justify="right" if k else "left", overflow="fold", min_width=_widest_word(rows, k) if k else None
+        )
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
+        made.add_row(*(Text(printable(cell)) for cell in row))
+    return made
 
 
 def _coefficients(summary: dict[str, Any], inference: Inference | None) -> tuple[list[str], list[list[str]]]:
@@ -153,13 +160,15 @@ def print_summary(to: Console, summary: dict[str, Any], inference: Inference | N
     title = f"{(online or reference)['model']} model of {summary['target']}"
     title += f" = {summary['classes']['positive']}" if summary.get("classes", {}).get("positive") else ""
     say(to, f"{title}: {words.rows_line(summary['rows'])}", "bold")
+    if online:
+        say(to, words.headline(summary), "bold")
     to.print()
     if online:
-        to.print(_table(*words.scores(summary)))
+        to.print(table(*words.scores(summary)))
         to.print()
     header, rows = _coefficients(summary, inference)
     most = len(rows) if every_term else _SHOWN_TERMS * (1 if online else 2)
-    to.print(_table(header, rows[:most]))
+    to.print(table(header, rows[:most]))
     if len(rows) > most:
         say(to, f"... and {len(rows) - most:,} more terms: see --json, or streamreg show --all", "dim")
     lines = []

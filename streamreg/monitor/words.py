@@ -9,6 +9,8 @@ from streamreg.core.tally import RowCounts
 from streamreg.families.scores import Scores
 from streamreg.monitor.alerts import Alert
 
+WEIGHTS = {"online": "online weights", "reference": "reference"}
+
 
 def number(value: float | None, digits: int = 6) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}g}"
@@ -41,6 +43,8 @@ def _some(items: list[str], most: int = 6) -> str:
 def remarks(summary: dict[str, Any]) -> list[str]:
     """What a reader should know beside the figures."""
     lines = []
+    if interval := summary.get("online", {}).get("interval"):
+        lines.append(interval_line(interval))
     if summary["read_as"]:
         lines.append("Read as: " + _some(summary["read_as"]))
     if summary["left_out"]:
@@ -50,7 +54,9 @@ def remarks(summary: dict[str, Any]) -> list[str]:
     if (reference := summary["reference"]) and reference["collinear"]:
         lines.append(f"Collinear, so the minimum-norm solution is shown: {_some(reference['collinear'])}")
     if reference and reference["unreliable"]:
-        lines.append("The classes changed so much along the rows that the one-pass reference is unreliable; use solve")
+        lines.append(
+            "The one-pass reference failed its check on real rows, so predict does not use it; use solve on a file"
+        )
     examples = [example for found in summary["skipped_examples"].values() for example in found]
     return [*lines, *summary["notes"], *(f"Skipped {example}" for example in examples[:3])]
 
@@ -67,24 +73,49 @@ def statistics(reference: dict[str, Any]) -> dict[str, str]:
     return {label: number(reference[key]) for key, label in names.items() if reference[key] is not None}
 
 
+def headline(summary: dict[str, Any]) -> str:
+    """How good the weights that `predict` uses were, on rows that they had not seen."""
+    ahead, label = summary["ahead"], scores_of(summary).label
+    line = f"predict uses the {WEIGHTS[summary['weights']]}"
+    if ahead["loss"] is None:
+        return f"{line}; the rows were too few to judge that on later ones, so try streamreg score"
+    r2 = "" if ahead.get("r2") is None else f", R² {number(ahead['r2'], 3)}"
+    return (
+        f"{line}: on later rows, {label} {number(ahead['loss'], 4)}{r2} (a constant had {number(ahead['constant'], 4)})"
+    )
+
+
+def _lateness(delay: int | str) -> str:
+    if not delay:
+        return "next row"
+    return f"{delay} late" if isinstance(delay, str) else f"{delay:,} row{'s' if delay > 1 else ''} late"
+
+
+def interval_line(interval: dict[str, float]) -> str:
+    if interval["coverage"] is None:
+        return "There were too few rows for intervals"
+    level, coverage, width = 100 * interval["level"], interval["coverage"], number(interval["mean_width"], 4)
+    return f"The {level:g}% intervals covered {coverage:.1%} of the targets, and were {width} wide on average"
+
+
 def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     """The table of losses: its header and rows."""
-    online, reference = summary["online"], summary["reference"]
-    family_scores, baselines = scores_of(summary), online["baselines"]
-    last_label = "last target"
+    online, reference, ahead = summary["online"], summary["reference"], summary["ahead"]
+    family_scores, mean, last = scores_of(summary), online["baselines"]["mean"], online["baselines"]["last"]
+    last_label = "baseline: last target"
     if family_scores.last_metric != family_scores.metric:
         last_label += f", {family_scores.last_metric}"
-    window = f"rolling ({online['window_rows']:,} rows)"
-    rows = [[f"online {family_scores.label}", online["progressive"], online["rolling"], online["loss"]]]
-    rows += [
-        [f"  {label}", online.get(key, ""), online[f"rolling_{key}"], ""] for key, label in family_scores.labels.items()
-    ]
-    for key, label in ("mean", "running mean"), ("last", last_label):
-        rows.append([f"baseline: {label}", baselines[key]["progressive"], baselines[key]["rolling"], ""])
+    rows = []
     if reference:
-        rows.append([f"reference ({reference_title(reference)})", "", "", reference["loss"]])
-    cells = [[cell if isinstance(cell, str) else number(cell) for cell in row] for row in rows]
-    return ["", "progressive", window, "in-sample"], cells
+        rows.append([f"reference ({reference_title(reference)})", ahead["reference"], reference["loss"], "", ""])
+    rows.append(["online", ahead["online"], online["loss"], online["progressive"], online["rolling"]])
+    for key, label in family_scores.labels.items():
+        rows.append([f"  {label}", "", "", online.get(key, ""), online[f"rolling_{key}"]])
+    rows.append(["baseline: mean", ahead["constant"], "", mean["progressive"], mean["rolling"]])
+    rows.append([last_label, "", "", last["progressive"], last["rolling"]])
+    cells = [[cell if isinstance(cell, str) else number(cell, 5) for cell in row] for row in rows]
+    progressive, rolling = f"progressive, {_lateness(online['delay'])}", f"last {online['window_rows']:,} rows"
+    return [family_scores.label, "later rows", "in-sample", progressive, rolling], cells
 
 
 def comparable(summary: dict[str, Any]) -> tuple[float, dict[str, float]]:

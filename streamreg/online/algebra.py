@@ -23,7 +23,7 @@ from streamreg.core.simd import (
 )
 from streamreg.online import fields as f
 from streamreg.online.lanes import AVERAGING, averaged, blended
-from streamreg.online.penalty import caught_up, served, settle, shrunk
+from streamreg.online.penalty import caught_up, cost, served, settle, shrunk
 from streamreg.online.row import Row
 
 
@@ -86,6 +86,28 @@ def latest_margins(model: Model, row: Row, lanes: Lanes) -> Lanes:
     return margins
 
 
+@inline
+def snapshot_margins(model: Model, row: Row, lanes: Lanes) -> Lanes:
+    """With the weights as they were at the last snapshot. A sparse term takes its copy when it first changes."""
+    head, weights = model.head, shift(model.dense, f.WEIGHT_SNAPSHOT * model.plane)
+    margins = get(head, f.BIAS_SNAPSHOT, lanes) + _dot(weights, weights, 0.0, row.z, model.vectors, lanes)
+    for a in range(row.terms):
+        record = floats_at(row.records[a])
+        margins = fma(get(f.part(record, f.TERM_SNAPSHOT, count(lanes)), 0, lanes), row.amounts[a], margins)
+    return margins
+
+
+@helper
+def penalties_of(model: Model, row: Row, lanes: Lanes) -> Lanes:
+    """Each lane's penalty. That of a sparse term is charged on the rows that have it."""
+    head = model.head
+    costs = get(head, f.PENALTY, lanes)
+    for a in range(row.terms):
+        record = floats_at(row.records[a])
+        costs = fma(cost(head, served(head, record, lanes)), head[f.ROWS] / (record[f.SEEN] + 1), costs)
+    return costs
+
+
 @helper
 def sparse_margin(model: Model, row: Row, blend: Lanes) -> float:
     """The blend's margin, with the same zeros as the reported coefficients have under L1."""
@@ -103,7 +125,7 @@ def sparse_margin(model: Model, row: Row, blend: Lanes) -> float:
 @inline
 def slot_rate(head: Pointer, record: Pointer, lanes: Lanes) -> Lanes:
     """A rare level learns faster than a common one, as a running mean would."""
-    boost = 1 / (record[f.SEEN] + 1 + f.SLOT_PRIOR)
+    boost = 1 / fma(record[f.SEEN], head[f.FRESH_SHARE], 1 + f.SLOT_PRIOR)
     return fma(get(head, f.SLOT_BOOST, lanes), boost, get(head, f.SLOT_RATE, lanes))
 
 
@@ -116,9 +138,12 @@ def _step_term(head: Pointer, record: Pointer, errors: Lanes, now: float) -> Non
         put(f.part(record, f.TERM_THRESHOLD_SERVED, k), 0, threshold)
         record[f.SERVED_IN] = head[f.BATCHES] + 1
     value, threshold = caught_up(head, record, now + 1, errors)
+    if record[f.SNAPSHOT_IN] != head[f.SNAPSHOT]:
+        put(f.part(record, f.TERM_SNAPSHOT, k), 0, shrunk(value, threshold))
+        record[f.SNAPSHOT_IN] = head[f.SNAPSHOT]
     record[f.SEEN] += 1
     if k > 1:
-        share = AVERAGING / record[f.SEEN]
+        share = AVERAGING / fma(record[f.SEEN] - 1, head[f.FRESH_SHARE], 1.0)
         value, threshold = averaged(head, value, share), averaged(head, threshold, share)
         if head[f.L1] + head[f.L2] > 0:
             put(f.part(record, f.TERM_RATE, k), 0, rate * get(head, f.DAMPING, errors))

@@ -32,6 +32,10 @@ _PARAMETERS = """
         With a numeric `lr`, whether to step on running z-scores or on the raw values.
     intercept
         Whether to fit one.
+    delay
+        How many rows after the last one learned its predictions are made, when labels come late. With "auto",
+        `predict` and `coef_` then follow drift as closely as pays at that distance; 0 is for the very next row.
+        By default they are the lasting weights, which have proved good well ahead.
 """
 
 
@@ -59,9 +63,10 @@ class Learner:
         batch_size: int = 1,
         standardize: bool = True,
         intercept: bool = True,
+        delay: int | None = None,
     ) -> None:
         self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
-        self.standardize, self.intercept = standardize, intercept
+        self.standardize, self.intercept, self.delay = standardize, intercept, delay
 
     def adopt(self, weights: Weights, design: Design, ended: bool) -> Self:
         """Go on from a copy of a run's `weights`, whose terms are those of `design`."""
@@ -112,7 +117,7 @@ class Learner:
             raise StreamregError("the parameters changed after learning began; call fit to start afresh with them")
         block = self._block(X, y, sample_weight)
         if "weights_" not in vars(self):
-            options = self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize
+            options = self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize, self.delay
             self.weights_, self._names = Weights(self.family, *options), column_names(X)
         self._ended = False
         self.weights_.learn(block)
@@ -121,7 +126,7 @@ class Learner:
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Start afresh, and make one pass, for a model of all the rows.
 
-        The pass is in order, unless `lr="auto"` then ends up following the last rows, as it does on rows
+        The pass is in order, unless `lr="auto"` finds the last rows the best guide to the next, as it does on rows
         sorted by their target. A pass in a fixed shuffled order takes its place if it fits far better.
 
         Parameters
@@ -163,7 +168,7 @@ class Learner:
 
     def linear(self) -> Linear:
         """The weights in the user's units."""
-        return self._fitted().linear(ended=self._ended)
+        return self._fitted().linear(ended=self._ended, tracking=self.delay is not None)
 
     def _means(self, X: ArrayLike) -> np.ndarray:
         return switch.predict(self.family, self.linear(), self._block(X))
@@ -223,8 +228,9 @@ class RidgeSGD(Regressor):
         batch_size: int = 1,
         standardize: bool = True,
         intercept: bool = True,
+        delay: int | None = None,
     ) -> None:
-        super().__init__(lr, l1, l2, batch_size, standardize, intercept)
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
 
 
 class HuberSGD(Regressor):

@@ -3,37 +3,68 @@
 from streamreg.core.jit import inline
 from streamreg.core.simd import WIDTH, Pointer, shift
 
-# `head` starts with vectors that hold one value for each lane.
+BASE, AVERAGE, ITERATE, WATCH = range(4)  # the lanes that have a role; `lanes.py` describes all eight
+
+# A mix (see `mixing.py`) has a matrix and two vectors with an entry for each lane, and then some scalars.
+GRAM = 0
+GAINS, SHARES = WIDTH * WIDTH, WIDTH * WIDTH + WIDTH
+(
+    UNIT,  # of the errors
+    LEVEL,  # their mean square lately, in that unit
+    SOLVED_AT,  # the value of ROWS
+    JUDGED,  # sums that fade as the matrix does: of rows,
+    ERROR_SQUARES,
+    PAIRS,  # and of the pairs of rows between two solves, with their errors' products
+    PAIR_PRODUCTS,
+    NEW_JUDGED,  # sums since the last solve
+    NEW_ERRORS,
+    NEW_SQUARES,
+) = range(SHARES + WIDTH, SHARES + WIDTH + 10)
+MIX = SHARES + 3 * WIDTH
+
+# `head` starts with the mix for the predictions that are given, and the one for weights that must last.
+TRACKING_MIX, LASTING_MIX = 0, MIX
+# Then come vectors that hold one value for each lane,
 (
     BIAS,
     BIAS_SERVED,  # "served" weights are those that predict while a mini-batch is open
+    BIAS_SNAPSHOT,  # a snapshot is kept to see how weights fare on later rows
     RATE,  # of dense terms
     BIAS_RATE,
     SLOT_RATE,  # a sparse term's rate is SLOT_RATE + SLOT_BOOST / (times seen + SLOT_PRIOR)
     SLOT_BOOST,
     DAMPING,  # the mean factor by which implicit steps were shortened
-    BLEND,
+    BLEND,  # the shares with which the step predicts
     BLEND_SERVED,
-    REGRET,
-    VARIATION,
-    PRIOR,
+    LASTING,  # the shares of the lasting weights
+    LASTING_SNAPSHOT,
     PENALTY,  # of the dense weights, at the last refresh
-    AVERAGED,  # 1 in the lane that averages its neighbour
+    IS_AVERAGE,  # 1 in that lane
+    SPAN_SQUARES,  # since the last snapshot: its squared errors,
+    RUN_ERRORS,  # their sum over a short run of rows,
+    RUN_SQUARES,  # and the squares of those sums
     PATIENCE,  # the largest error that a lane pulls with, in residual scales
-) = range(0, 15 * WIDTH, WIDTH)
-WATCH = 2  # the lane whose errors show drift: the blend adapts too fast to show it for long
-# Then come the settings,
-SETTINGS = 15 * WIDTH
+) = range(2 * MIX, 2 * MIX + 18 * WIDTH, WIDTH)
+# the settings,
+SETTINGS = PATIENCE + WIDTH
 FAMILY, HAS_RESIDUALS, ROBUST_THRESHOLD, GAIN = range(SETTINGS, SETTINGS + 4)
-LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY = range(SETTINGS + 4, SETTINGS + 12)
+LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY, HORIZON = range(SETTINGS + 4, SETTINGS + 13)
+# (HORIZON is a delay that the user gave, or 0)
 # and the running scalars.
-RUNNING = SETTINGS + 12
+RUNNING = SETTINGS + 13
 (
     ROWS,
+    AGE,  # of the base: its rows, or fewer once a lasting change has outdated them
+    FRESH_SHARE,  # AGE over ROWS
+    RESCALE_AT,  # the row at which the scales are checked after a restart, or 0
     BATCHES,
     IN_BATCH,
     REFRESHED,  # the value of ROWS at the last refresh
     NEXT_REFRESH,
+    SNAPSHOT,  # and at the last snapshot
+    NEXT_SNAPSHOT,
+    SPAN_ROWS,  # that have judged it,
+    SPAN_UNIT,  # and the unit of their errors
     NORM,  # mean squared norm of a row
     NORM_SUM,
     MEAN_WEIGHT,
@@ -42,30 +73,34 @@ RUNNING = SETTINGS + 12
     ERROR_BOUND,
     CLIPPED_RUN,
     RESIDUAL,
-    RESIDUAL_XY,
-    RESIDUAL_XX,
     CARRY,  # the share of the last residual that the next prediction keeps
+    LAG,  # how many labels come between a prediction and its own, lately
     FIRST_TARGET,
     SECOND_TARGET,
     GATED,  # 0 once raw values need no check but that they are finite
-) = range(RUNNING, RUNNING + 19)
-HEAD = 19 * WIDTH
+) = range(RUNNING, RUNNING + 25)
+HEAD = (GATED // WIDTH + 1) * WIDTH
+RESTART_AGE = 256.0
 
-# `columns` has these rows, with one value for each dense column.
-MEAN, INVERSE, GATE, SUM, SQUARES, Z, SD, BOUND, COUNT, ABSENT, TRIAL, LOW, HIGH, CENTRE, RECENT = range(15)
-COLUMN_FIELDS = 15
+# `columns` has these rows, with one value for each dense column: first what each row needs,
+MEAN, INVERSE, GATE, SUM, SQUARES, Z = range(6)
+# then the rest of its scale, the range of its first values, and its moments over the window under way.
+SD, BOUND, EXCESS, COUNT, ABSENT, CENTRE, RECENT = range(6, 13)
+TRIAL, LOW, HIGH = range(13, 16)
+WINDOW_COUNT, WINDOW_MEAN, WINDOW_SQUARES = range(16, 19)
+COLUMN_FIELDS = 19
 MIN_BOUND = 5.0  # standardised values are clipped here, until larger ones recur
 
 # `dense` has these planes, with the lanes of each column side by side. A weight is its VALUE moved towards
 # zero by its THRESHOLD (the L1 penalty gathered so far), stopping at zero.
-VALUE, THRESHOLD, VALUE_SERVED, THRESHOLD_SERVED, KEEP, PULL = range(6)
-PLANES = 6
+VALUE, THRESHOLD, VALUE_SERVED, THRESHOLD_SERVED, WEIGHT_SNAPSHOT, KEEP, PULL = range(7)
+PLANES = 7
 
-# A sparse term (a level, or a missing-value indicator) is one record: three counters, then its lanes'
-# values and, as far as the settings need them, their decay rates, thresholds and served copies.
-SEEN, STAMP, SERVED_IN = range(3)
-TERM_COUNTERS = 3
-TERM_VALUE, TERM_RATE, TERM_THRESHOLD, TERM_VALUE_SERVED, TERM_THRESHOLD_SERVED = range(5)
+# A sparse term (a level, or a missing-value indicator) is one record: four counters, then its lanes' values and
+# snapshots and, as far as the settings need them, their decay rates, thresholds and served copies.
+SEEN, STAMP, SERVED_IN, SNAPSHOT_IN = range(4)
+TERM_COUNTERS = 4
+TERM_VALUE, TERM_SNAPSHOT, TERM_RATE, TERM_THRESHOLD, TERM_VALUE_SERVED, TERM_THRESHOLD_SERVED = range(6)
 SLOT_PRIOR = 4.0
 
 # A kernel's only argument is an int64 array of addresses and sizes, which keeps a call for one row cheap.
@@ -75,11 +110,13 @@ SLOT_PRIOR = 4.0
     AT_DENSE,
     AT_GAPS,
     AT_LEVELS,
+    AT_TYPICAL,  # a record for each categorical column, with its average level; none if new levels start from zero
     AT_SCRATCH,
     WIDTH_OF,
     PADDED,
     RECORD,
     LEVEL_COUNT,
+    TYPICAL_COUNT,
     ROW_COUNT,
     AT_ADDRESSES,
     STRIDE,
@@ -90,9 +127,13 @@ SLOT_PRIOR = 4.0
     AT_WEIGHTS,
     AT_OUT,
     AT_WATCHED,  # for the watch lane's predictions; 0 if they are not wanted
+    AT_AHEAD,  # for the snapshot's predictions of the rows that judge it; likewise
+    AT_FORECASTS,  # 0 unless labels may come late,
+    AT_ORIGINS,  # as `core/forecasts.py` describes
+    FIRST_ROW,  # the number of the call's first row among the forecasts
     DIVERGED_AT,
-) = range(21)
-CALL = 21
+) = range(27)
+CALL = 27
 TILE = 32  # rows transposed from columns at a time
 
 

@@ -28,18 +28,17 @@ def first_guess(head: Pointer, y: float) -> float:
 
 
 @inline
-def error_bound(head: Pointer, error: float) -> tuple[float, float]:
-    """Follow the residuals' scale. Gives the largest error that this row may pull with, and 1 / scale.
+def error_bound(head: Pointer, error: float) -> float:
+    """Follow the residuals' scale. Gives the largest error that this row may pull with.
 
-    Both come from earlier rows, so the step need not wait for this arithmetic.
+    It comes from earlier rows, so the step need not wait for this arithmetic.
     """
     size = abs(error)
     if head[f.SCALE] < 1e-290:
         _restart_scale(head, size)
     scale, threshold = head[f.SCALE], head[f.ROBUST_THRESHOLD]
     is_robust = threshold < np.inf
-    inverse = 1 / scale
-    ratio = smaller(size * inverse, threshold if is_robust else 10.0)
+    ratio = smaller(size / scale, threshold if is_robust else 10.0)
     if size:
         share = ratio * ratio * (1 / _CLIPPED_MEAN_SQUARE if is_robust else 1.0) - 1
         head[f.SCALE] = scale * (1 + share * (0.5 / min(head[f.ROWS] + 2, 200.0)))
@@ -48,9 +47,9 @@ def error_bound(head: Pointer, error: float) -> tuple[float, float]:
         head[f.CLIPPED_RUN] = (head[f.CLIPPED_RUN] + 1) * (ratio == threshold)
         if head[f.CLIPPED_RUN] > 8:
             head[f.SCALE] *= 1.5
-        return threshold * scale, inverse
+        return threshold * scale
     # One wild target must not wreck the weights, but large errors that recur belong in a squared loss.
     bound = larger(30 * scale, head[f.ERROR_BOUND])
     if size > bound:
         head[f.ERROR_BOUND] = min(size, 8 * bound)
-    return bound, inverse
+    return bound

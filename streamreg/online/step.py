@@ -6,6 +6,7 @@ It is written once and compiled twice: `lanes` is a float for a fixed rate, and 
 
 import numpy as np
 
+from streamreg.core import forecasts as fc
 from streamreg.core.jit import helper, inline, kernel
 from streamreg.core.simd import (
     WIDTH,
@@ -23,17 +24,20 @@ from streamreg.core.simd import (
     magnitude,
     never_inline,
     put,
+    shift,
     smaller,
     splat,
     total,
 )
 from streamreg.families import switch
 from streamreg.online import fields as f
-from streamreg.online.algebra import Model, descend, latest_margins, margins_of, slot_rate, sparse_margin
-from streamreg.online.lanes import follow_residual, reblend, refresh, reward
-from streamreg.online.penalty import clock, cost, served
+from streamreg.online import mixing
+from streamreg.online.algebra import Model, descend, latest_margins, margins_of, penalties_of, slot_rate, sparse_margin
+from streamreg.online.penalty import clock
+from streamreg.online.refresh import refresh
 from streamreg.online.residuals import error_bound, first_guess
 from streamreg.online.row import Row, read_row
+from streamreg.online.snapshot import is_sampled, judge_snapshot, take_snapshot
 
 
 @inline
@@ -42,15 +46,19 @@ def _run(call: Pointer, lanes: Lanes) -> float:
     dense, plane, vectors = floats_at(call[f.AT_DENSE]), padded * count(lanes), width if auto else padded // WIDTH
     model = Model(head, dense, plane, vectors, head[f.L1], head[f.L1] + head[f.L2] > 0, head[f.BATCH] > 1)
     family, prediction = int(head[f.FAMILY]), 0.0
+    columns, looks_ahead = floats_at(call[f.AT_COLUMNS]), auto or call[f.AT_AHEAD] != 0
     for i in range(call[f.ROW_COUNT]):
         y = floats_at(call[f.AT_TARGET])[i]
         w = floats_at(call[f.AT_WEIGHTS])[i] if call[f.AT_WEIGHTS] else 1.0
         learning = abs(y) < np.inf and w > 0
         if learning and head[f.ROWS] >= head[f.NEXT_REFRESH]:
-            refresh(head, floats_at(call[f.AT_COLUMNS]), dense, width, padded, lanes)
+            refresh(head, columns, dense, width, padded, lanes)
+        if looks_ahead and learning and head[f.ROWS] >= head[f.NEXT_SNAPSHOT]:
+            take_snapshot(call, model, lanes)
         if model.batched and head[f.IN_BATCH] == 0:
             _open_batch(head, dense, plane, lanes)
-        row = read_row(call, i, learning)
+        # A stream's own predictions are clipped alike, whenever their labels come. Those on request are linear.
+        row = read_row(call, i, learning, auto and call[f.AT_FORECASTS] != 0)
 
         margins, blend = margins_of(model, row, lanes), get(head, f.BLEND_SERVED if model.batched else f.BLEND, lanes)
         mixed = total(blend * margins if auto else margins)
@@ -59,22 +67,32 @@ def _run(call: Pointer, lanes: Lanes) -> float:
         margin = fma(head[f.CARRY], head[f.RESIDUAL], mixed) if auto else mixed
         prediction = switch.mean(family, margin)
         floats_at(call[f.AT_OUT])[i] = prediction
+        if call[f.AT_FORECASTS] and int64s_at(call[f.AT_ORIGINS])[i] == call[f.FIRST_ROW] + i:
+            _keep_forecast(call, i, margins, margin, prediction)
         if not learning:
             continue
         if call[f.AT_WATCHED]:
             floats_at(call[f.AT_WATCHED])[i] = switch.mean(family, lane(margins, f.WATCH)) if auto else prediction
 
+        sampled = is_sampled(head)
         if auto:
-            errors = _lane_errors(model, row, y, w, margins, blend, mixed, prediction)
+            w = _relative_weight(head, w)
+            if sampled and not head[f.HORIZON]:
+                _judge(call, model, row, i, y, w, margins, margin)
+            errors = _lane_errors(model, row, y, w, margins, blend, mixed)
         else:
             error = switch.gradient(family, y, prediction)
             if head[f.ROBUST_THRESHOLD] < np.inf:
-                error = clamp(error, error_bound(head, error)[0])
+                error = clamp(error, error_bound(head, error))
             errors = like(error * (w / head[f.BATCH]), lanes)
             if _diverges(head, row, y, margin, total(errors)):
                 call[f.DIVERGED_AT] = i
                 return np.nan
         descend(model, row, errors, clock(head, lanes))
+        if looks_ahead and (sampled or head[f.HORIZON] > 0) and head[f.SNAPSHOT] > 0:
+            ahead = judge_snapshot(call, model, row, y, w, lanes)
+            if call[f.AT_AHEAD]:
+                floats_at(call[f.AT_AHEAD])[i] = ahead
 
         head[f.ROWS] += 1
         if model.batched and head[f.IN_BATCH] + 1 < head[f.BATCH]:
@@ -83,6 +101,45 @@ def _run(call: Pointer, lanes: Lanes) -> float:
             head[f.IN_BATCH] = 0
             head[f.BATCHES] += 1
     return prediction
+
+
+@inline
+def _forecast(call: Pointer, i: int) -> Pointer:
+    return shift(floats_at(call[f.AT_FORECASTS]), int64s_at(call[f.AT_ORIGINS])[i] * fc.FIELDS)
+
+
+@inline
+def _keep_forecast(call: Pointer, i: int, margins: Lanes, margin: float, prediction: float) -> None:
+    head, forecast = floats_at(call[f.AT_HEAD]), _forecast(call, i)
+    put(forecast, fc.LANE_MARGINS, margins)
+    forecast[fc.LAST_RESIDUAL], forecast[fc.KNOWN_ROWS] = head[f.RESIDUAL], head[f.ROWS]
+    forecast[fc.MARGIN], forecast[fc.PREDICTION] = margin, prediction
+
+
+@inline
+def _judge(call: Pointer, model: Model, row: Row, i: int, y: float, w: float, margins: Lanes, margin: float) -> None:
+    """Show the tracking mix the prediction that this row was given: this one, unless its label is late."""
+    head, mix = model.head, shift(model.head, f.TRACKING_MIX)
+    residual, known_rows = head[f.RESIDUAL], head[f.ROWS]
+    if call[f.AT_FORECASTS]:
+        forecast = _forecast(call, i)
+        margins, margin = get(forecast, fc.LANE_MARGINS, margins), forecast[fc.MARGIN]
+        residual, known_rows = forecast[fc.LAST_RESIDUAL], forecast[fc.KNOWN_ROWS]
+    if known_rows >= 3:  # before that, no lane had begun
+        if call[f.AT_FORECASTS]:
+            head[f.LAG] += (head[f.ROWS] - known_rows - head[f.LAG]) / min(mix[f.JUDGED] + 1, 256.0)
+        costs = penalties_of(model, row, margins) if model.penalised else like(0.0, margins)
+        mixing.judge(head, mix, margins, residual, margin, y, w, costs)
+
+
+@inline
+def _relative_weight(head: Pointer, weight: float) -> float:
+    """The unit of the sample weights must not matter."""
+    if weight == head[f.MEAN_WEIGHT]:
+        return 1.0
+    rows, mean = head[f.ROWS], head[f.MEAN_WEIGHT]
+    head[f.MEAN_WEIGHT] = mean + (weight - mean) / (rows + 1) if rows else weight
+    return weight / head[f.MEAN_WEIGHT]
 
 
 @helper
@@ -104,57 +161,39 @@ def _diverges(head: Pointer, row: Row, y: float, margin: float, error: float) ->
 
 
 @inline
-def _lane_errors(
-    model: Model, row: Row, y: float, w: float, margins: Lanes, blend: Lanes, mixed: float, prediction: float
-) -> Lanes:
-    """The error that each lane is to step on. The blend and the carry learn from the row here too."""
-    head, now = model.head, model.head[f.ROWS]
+def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, blend: Lanes, mixed: float) -> Lanes:
+    """The error that each lane is to step on."""
+    head, now, family = model.head, model.head[f.ROWS], int(model.head[f.FAMILY])
     # Lanes learn from each row, so a large batch cannot stall them.
     own = latest_margins(model, row, margins) if model.batched else margins
     reach = fma(get(head, f.RATE, own), row.norm, get(head, f.BIAS_RATE, own))  # of a step, on this row's margin
     for a in range(row.terms):
         reach = fma(slot_rate(head, floats_at(row.records[a]), own), row.amounts[a] * row.amounts[a], reach)
     head[f.NORM_SUM] += row.norm + row.terms
-    if w != head[f.MEAN_WEIGHT]:  # the weights' unit must not matter
-        head[f.MEAN_WEIGHT] = head[f.MEAN_WEIGHT] + (w - head[f.MEAN_WEIGHT]) / (now + 1) if now else w
-        w = w / head[f.MEAN_WEIGHT]
-    else:
-        w = 1.0
 
-    if not head[f.HAS_RESIDUALS]:
-        family = int(head[f.FAMILY])
-        means = switch.mean(family, own)
-        errors, error = switch.gradient(family, y, means), switch.gradient(family, y, prediction)
-        residual = switch.gradient(family, y, switch.mean(family, mixed))
-        # Far on the wrong side, a flat loss is about to bend.
-        reach *= larger(switch.curvature(family, means), magnitude(errors) * 0.1)
-        inverse, curvature = 1.0, switch.curvature(family, prediction)
-    else:
-        y, bound, curvature = clamp(y, 1e280), min(head[f.ROBUST_THRESHOLD], 4.0), 1.0
+    if head[f.HAS_RESIDUALS]:
+        y = clamp(y, 1e280)
         if now < 3 and head[f.INTERCEPT]:
             put(head, f.BIAS, like(first_guess(head, y), own))
             return like(0.0, own)
-        limit, inverse = error_bound(head, y - (total(blend * own) if model.batched else mixed))
+        limit = error_bound(head, y - (total(blend * own) if model.batched else mixed))
         errors = clamp(y - own, smaller(get(head, f.PATIENCE, own) * head[f.SCALE], limit))
-        error, residual = clamp((y - prediction) * inverse, bound), clamp(y - mixed, bound * head[f.SCALE])
+        residual = clamp(y - mixed, min(head[f.ROBUST_THRESHOLD], 4.0) * head[f.SCALE])
+    else:
+        if now == 0 and head[f.INTERCEPT]:
+            own = like(switch.first_margin(family, y), own)
+            put(head, f.BIAS, own)
+        means = switch.mean(family, own)
+        errors, curvatures = switch.gradient(family, y, means), switch.curvature(family, means)
+        reach *= larger(curvatures, magnitude(errors) * 0.1)  # far on the wrong side, a flat loss is about to bend
+        residual = switch.gradient(family, y, switch.mean(family, mixed))
+    if not model.batched:
+        head[f.RESIDUAL] = residual
     # The implicit step: its size allows for the error that it removes, so it cannot overshoot.
     damping = 1.0 / fma(reach, w, 1.0)
-
-    regret = clamp((margins - mixed) * inverse, 100.0) * (error * w)
     if model.penalised:
-        # Judged by loss alone, the blend would favour the lanes that shrink least. A sparse term's penalty
-        # is charged on the rows that have it.
-        costs, mean = get(head, f.PENALTY, own), get(head, f.DAMPING, own)
-        for a in range(row.terms):
-            record = floats_at(row.records[a])
-            costs = fma(cost(head, served(head, record, own)), now / (record[f.SEEN] + 1), costs)
-        regret += clamp((total(blend * costs) - costs) * inverse * inverse, 100.0)
+        mean = get(head, f.DAMPING, own)
         put(head, f.DAMPING, fma(damping - mean, 1 / min(now + 1, 64.0), mean))
-    reward(head, regret)
-    if not model.batched:
-        follow_residual(head, residual, error, curvature, inverse)
-    if now < 1024 or int(now) & 3 == 0:
-        reblend(head, own)
     return errors * (damping * w)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from streamreg.core.block import Block, address, aligned
 from streamreg.core.checks import require, shaped
 from streamreg.core.errors import StreamregError, check_penalty
+from streamreg.core.forecasts import LateLabels
 from streamreg.core.linear import Linear
 from streamreg.core.simd import WIDTH
 from streamreg.families.base import Family
@@ -19,7 +20,9 @@ from streamreg.online.readout import read_auto, read_fixed
 from streamreg.online.step import run_auto, run_fixed
 
 
-def check_options(lr: Any, l1: Any, l2: Any, batch_size: Any) -> None:
+def check_options(lr: Any, l1: Any, l2: Any, batch_size: Any, delay: Any = None) -> None:
+    if delay is not None and not (isinstance(delay, Integral) and int(delay) >= 0):
+        raise StreamregError(f"delay must be a whole number of rows that is at least 0, not {delay!r}")
     if lr != "auto" and not (isinstance(lr, Real) and 0 < float(lr) < math.inf):
         raise StreamregError(f"lr must be 'auto' or a positive number, not {lr!r}")
     check_penalty(l1, l2)
@@ -39,8 +42,9 @@ class Weights:
         batch_size: int,
         intercept: bool,
         standardize: bool,
+        delay: int | None = None,
     ) -> None:
-        check_options(lr, l1, l2, batch_size)
+        check_options(lr, l1, l2, batch_size, delay)
         self.family, self.width = family, 0
         self.started: list[bool] = []  # for each categorical column, whether a level of it has been learned
         head = self.head = np.zeros(f.HEAD)
@@ -53,15 +57,14 @@ class Weights:
         head[f.SCALED], head[f.RAW_PENALTY] = scaled, scaled and not standardize
         head[f.RATE] = head[f.SLOT_RATE] = rate
         head[f.BIAS_RATE] = rate * bool(intercept)
-        head[f.DAMPING : f.DAMPING + WIDTH] = head[f.AVERAGED] = head[f.MEAN_WEIGHT] = 1
+        head[f.HORIZON] = delay or 0
+        head[f.DAMPING : f.DAMPING + WIDTH] = head[f.MEAN_WEIGHT] = 1
         head[f.PATIENCE : f.PATIENCE + WIDTH] = np.where(np.arange(WIDTH) == f.WATCH, 4.0, np.inf)
-        # Before there is evidence, a batch favours the slow lanes: the fast ones are stale when it ends.
-        prior = 3.0 ** -np.arange(WIDTH) if batch_size > 1 else np.ones(WIDTH)
-        head[f.PRIOR : f.PRIOR + WIDTH] = 0.01 * prior
-        head[f.BLEND : f.BLEND + WIDTH] = 1 if rate else prior / prior.sum()
+        head[f.BLEND + f.BASE] = head[f.LASTING + f.BASE] = 1
+        head[f.IS_AVERAGE + f.AVERAGE] = head[f.FRESH_SHARE] = 1
         self.columns = np.zeros((f.COLUMN_FIELDS, 0))
         self.dense = np.zeros((f.PLANES, 0, self.lanes))
-        self.gaps, self.levels = np.zeros((2, 0, self.record_size))
+        self.gaps, self.levels, self.typical = np.zeros((3, 0, self.record_size))
         self.bind()
 
     @property
@@ -71,8 +74,12 @@ class Weights:
     @property
     def record_size(self) -> int:
         head = self.head
-        parts = 5 if head[f.BATCH] > 1 else 3 if head[f.L1] else 2 if head[f.L2] else 1
-        return f.TERM_COUNTERS + parts * self.lanes
+        last_part = f.TERM_SNAPSHOT
+        if head[f.BATCH] > 1:
+            last_part = f.TERM_THRESHOLD_SERVED
+        elif head[f.L1] or head[f.L2]:
+            last_part = f.TERM_THRESHOLD if head[f.L1] else f.TERM_RATE
+        return f.TERM_COUNTERS + (last_part + 1) * self.lanes
 
     @property
     def rows(self) -> int:
@@ -86,21 +93,23 @@ class Weights:
         require(shaped(self.dense, (f.PLANES, padded, self.lanes)))
         require(shaped(self.gaps, (self.width, self.record_size)))
         require(shaped(self.levels, (len(self.levels), self.record_size)))
+        require(shaped(self.typical, (len(self.typical), self.record_size)))
         for name in "head", "columns", "dense":
             moved = aligned(*getattr(self, name).shape)
             moved[...] = getattr(self, name)
             setattr(self, name, moved)
-        self.gaps, self.levels = self.gaps.copy(), self.levels.copy()
+        self.gaps, self.levels, self.typical = self.gaps.copy(), self.levels.copy(), self.typical.copy()
         self._store = self.levels
         self.call = np.zeros(f.CALL, np.int64)
-        self.call[: f.AT_SCRATCH] = [address(a) for a in (self.head, self.columns, self.dense, self.gaps, self.levels)]
-        self.call[f.WIDTH_OF : f.ROW_COUNT] = self.width, padded, self.record_size, len(self.levels)
+        tables = self.head, self.columns, self.dense, self.gaps, self.levels, self.typical
+        self.call[: f.AT_SCRATCH] = list(map(address, tables))
+        self.call[f.WIDTH_OF : f.ROW_COUNT] = self.width, padded, self.record_size, len(self.levels), len(self.typical)
         self._scratch = np.empty(0)
         self.run = run_fixed if self.head[f.LR] else run_auto
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the addresses, which a copy must find anew."""
-        names = "family", "width", "head", "columns", "dense", "gaps", "levels"
+        names = "family", "width", "head", "columns", "dense", "gaps", "levels", "typical"
         return {name: getattr(self, name) for name in names} | {"started": list(self.started)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -143,6 +152,13 @@ class Weights:
             self._scratch = aligned(needed)
             self.call[f.AT_SCRATCH] = address(self._scratch)
 
+    def reserve_typical(self, columns: int) -> None:
+        """A fixed rate starts a new level from zero, as the textbook does, and a penalty makes zero the average."""
+        head = self.head
+        if columns > len(self.typical) and not (head[f.LR] or head[f.L1] or head[f.L2]):
+            self.typical = np.pad(self.typical, [(0, columns - len(self.typical)), (0, 0)])
+            self.call[f.AT_TYPICAL], self.call[f.TYPICAL_COUNT] = address(self.typical), columns
+
     def _widen(self, width: int, zeroed: Sequence[int]) -> None:
         new, head = slice(self.width, width), self.head
         more = -(-width // WIDTH) * WIDTH - self.columns.shape[1]
@@ -163,20 +179,30 @@ class Weights:
         self.width, head[f.GATED] = width, 1
         self.bind()
 
-    def learn(self, block: Block, watched: np.ndarray | None = None) -> np.ndarray:
+    def learn(
+        self,
+        block: Block,
+        watched: np.ndarray | None = None,
+        ahead: np.ndarray | None = None,
+        late: LateLabels | None = None,
+    ) -> np.ndarray:
         """Predict each row and then learn it, if it has a target. Returns the predictions.
 
-        `watched` is filled with those of the watch lane, or of a fixed rate again.
+        `watched` is filled with those of the watch lane, or of a fixed rate again. `ahead` gets, for a sample of the
+        rows, those of the lasting weights as they were some way back.
         """
         self.reserve(block.width, block.layout.slot_count, len(block.slots), block.layout.zeroed)
         require(block.width == self.width)
+        self.reserve_typical(len(block.slots))
         out, slots = np.empty(len(block)), block.slots
         if len(slots) > sum(self.started):
             slots = self._from_first_level(block)
         self.call[f.ROW_COUNT :] = (
             *(len(block), address(block.addresses), block.stride),
             *(address(slots) if len(slots) else 0, 0, len(slots)),
-            *(address(block.target), address(block.weights), address(out), address(watched), -1),
+            *(address(block.target), address(block.weights), address(out), address(watched), address(ahead)),
+            *((0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)),
+            -1,
         )
         self.run(self.call)
         if self.call[f.DIVERGED_AT] >= 0:
@@ -221,27 +247,44 @@ class Weights:
 
     def swap_classes(self) -> None:
         """Make it as if the other class had been the positive one from the start."""
-        self.head[f.BIAS : f.BIAS_SERVED + WIDTH] *= -1
+        self.head[f.BIAS : f.BIAS_SNAPSHOT + WIDTH] *= -1
         self.head[f.RESIDUAL] *= -1
-        self.dense[[f.VALUE, f.VALUE_SERVED]] *= -1
-        for table in self.gaps, self.levels:
-            for which in f.TERM_VALUE, f.TERM_VALUE_SERVED:
+        self.dense[[f.VALUE, f.VALUE_SERVED, f.WEIGHT_SNAPSHOT]] *= -1
+        for table in self.gaps, self.levels, self.typical:
+            for which in f.TERM_VALUE, f.TERM_VALUE_SERVED, f.TERM_SNAPSHOT:
                 table[:, f.TERM_COUNTERS + which * self.lanes :][:, : self.lanes] *= -1
 
-    def linear(self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None) -> Linear:
-        """The weights in the user's units. `ended` counts an open mini-batch in, and leaves it open."""
-        if ended and self.head[f.IN_BATCH]:
+    def linear(
+        self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None, tracking: bool = False
+    ) -> Linear:
+        """The lasting weights in the user's units, or with `tracking` those that predict the stream's next row.
+
+        `ended` counts an open mini-batch in, and leaves it open. `levels` keeps to the first so many slots.
+        """
+        head = self.head
+        if ended and head[f.IN_BATCH]:
             closed = copy.copy(self)
             closed.close_batch()
-            return closed.linear(slot_columns)
-        d = self.width
-        out = np.empty(1 + 2 * d + (len(self.levels) if levels is None else min(levels, len(self.levels))))
-        (read_fixed if self.head[f.LR] else read_auto)(self.call, out)
+            return closed.linear(slot_columns, tracking=tracking)
+        blend_at = f.LASTING
+        if tracking:
+            blend_at = f.BLEND_SERVED if head[f.IN_BATCH] else f.BLEND
+        width, typical_count = self.width, len(self.typical)
+        slot_count = len(self.levels) if levels is None else min(levels, len(self.levels))
+        out = np.empty(1 + 2 * width + typical_count + slot_count)
+        (read_fixed if head[f.LR] else read_auto)(self.call, blend_at, typical_count, out)
+        intercept, dense, missing, typical, slots = np.split(out, np.cumsum([1, width, width, typical_count]))
+        if tracking:
+            intercept += head[f.CARRY] * head[f.RESIDUAL]
+        unseen = np.zeros(max(slot_columns, typical_count))
+        unseen[:typical_count] = typical
         with np.errstate(over="ignore", invalid="ignore"):
-            dense = out[1 : 1 + d] * self.columns[f.INVERSE, :d]
-            at_mean = dense * self.columns[f.MEAN, :d]
-            missing = out[1 + d : 1 + 2 * d] + at_mean
-            return Linear(float(out[0] - at_mean.sum()), dense, missing, out[1 + 2 * d :], np.zeros(slot_columns))
+            dense = dense * self.columns[f.INVERSE, :width]
+            at_mean = dense * self.columns[f.MEAN, :width]
+            return Linear(float(intercept[0] - at_mean.sum()), dense, missing + at_mean, slots, unseen)
+
+    def unlearned_slots(self) -> np.ndarray:
+        return np.flatnonzero(self.levels[:, f.SEEN] == 0)
 
     def scales(self) -> np.ndarray:
         """Each dense column's mean, standard deviation and recent mean; 0, 1 and 0 if it is not standardised."""

@@ -6,6 +6,7 @@ from streamreg.core import limits
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.checks import require
 from streamreg.core.terms import PenaltyPath
+from streamreg.exact import audit
 from streamreg.exact.accumulate import DENSE
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.reference import Reference
@@ -13,6 +14,13 @@ from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
+
+_SAMPLE_NOTES = {
+    "margin": audit.MARGIN,
+    "scale": audit.SCALE,
+    "importance": audit.IMPORTANCE,
+    "priority": audit.PRIORITY,
+}
 
 
 def write_moments(moments: Accumulator) -> Document:
@@ -56,26 +64,57 @@ def write_reference(reference: Reference) -> Document:
         "rows": write_block(joined(reference.buffer)) if reference.buffer else None,
         "loss_offset": number(reference.loss_offset),
         "scale_sums": numbers(reference.scale_sums),
-        "margin_shift": number(reference.margin_shift),
+        "prior_share": reference.prior_share,
+        "sample": _write_sample(reference.sample),
+        "earlier_weights": reference.earlier_weights and write_weights(reference.earlier_weights),
+        "earlier_weight": number(reference.earlier_weight),
+        "earlier_excess": number(reference.earlier_excess),
         "cut_blocks": reference.cut_blocks,
     }
 
 
 def read_reference(document: Document, family: Family, half_life: float | None) -> Reference:
+    moments = read_moments(document["moments"])
     return Reference(
         family=family,
         l1=document["l1"],
         l2=document["l2"],
         half_life=half_life,
-        moments=read_moments(document["moments"]),
+        moments=moments,
         curvature=read_moments(document["curvature"]),
         weights=document["weights"] and read_weights(document["weights"]),
         buffer=[] if document["rows"] is None else [read_block(document["rows"])],
         loss_offset=float(document["loss_offset"]),
         scale_sums=array(document["scale_sums"], shape=(3,)),
-        margin_shift=float(document["margin_shift"]),
+        prior_share=float(document["prior_share"]),
+        sample=_read_sample(document["sample"]),
+        earlier_weights=document["earlier_weights"] and read_weights(document["earlier_weights"]),
+        earlier_weight=min(float(document["earlier_weight"]), moments.weight),
+        earlier_excess=float(document["earlier_excess"]),
         cut_blocks=document["cut_blocks"],
     )
+
+
+def _write_sample(sample: audit.Sample) -> Document | None:
+    if sample.rows is None or sample.notes is None:
+        return None
+    return {
+        "rows": write_block(sample.rows),
+        **{name: sample.notes[at] for name, at in _SAMPLE_NOTES.items()},
+        "threshold": number(sample.threshold),
+        "offered": sample.offered,
+        "pull": number(sample.pull),
+    }
+
+
+def _read_sample(document: Document | None) -> audit.Sample:
+    if document is None:
+        return audit.Sample()
+    rows = read_block(document["rows"])
+    notes = np.empty((len(_SAMPLE_NOTES), len(rows)))
+    for name, at in _SAMPLE_NOTES.items():
+        notes[at] = document[name]
+    return audit.Sample(rows, notes, float(document["threshold"]), int(document["offered"]), float(document["pull"]))
 
 
 def write_block(block: Block) -> Document:

@@ -9,10 +9,17 @@ from streamreg.online.weights import Weights
 
 _SCALARS = {
     "rows": f.ROWS,
+    "age": f.AGE,
+    "fresh_share": f.FRESH_SHARE,
+    "rescale_at": f.RESCALE_AT,
     "batches": f.BATCHES,
     "in_batch": f.IN_BATCH,
     "refreshed": f.REFRESHED,
     "next_refresh": f.NEXT_REFRESH,
+    "snapshot": f.SNAPSHOT,
+    "next_snapshot": f.NEXT_SNAPSHOT,
+    "span_rows": f.SPAN_ROWS,
+    "span_unit": f.SPAN_UNIT,
     "norm": f.NORM,
     "norm_sum": f.NORM_SUM,
     "mean_weight": f.MEAN_WEIGHT,
@@ -21,9 +28,8 @@ _SCALARS = {
     "error_bound": f.ERROR_BOUND,
     "clipped_run": f.CLIPPED_RUN,
     "residual": f.RESIDUAL,
-    "residual_xy": f.RESIDUAL_XY,
-    "residual_xx": f.RESIDUAL_XX,
     "carry": f.CARRY,
+    "lag": f.LAG,
     "first_target": f.FIRST_TARGET,
     "second_target": f.SECOND_TARGET,
     "gated": f.GATED,
@@ -31,6 +37,7 @@ _SCALARS = {
 _LANE_FIELDS = {
     "bias": f.BIAS,
     "served_bias": f.BIAS_SERVED,
+    "snapshot_bias": f.BIAS_SNAPSHOT,
     "rate": f.RATE,
     "bias_rate": f.BIAS_RATE,
     "slot_rate": f.SLOT_RATE,
@@ -38,9 +45,26 @@ _LANE_FIELDS = {
     "damping": f.DAMPING,
     "blend": f.BLEND,
     "served_blend": f.BLEND_SERVED,
-    "regret": f.REGRET,
-    "variation": f.VARIATION,
+    "lasting": f.LASTING,
+    "snapshot_lasting": f.LASTING_SNAPSHOT,
     "penalty": f.PENALTY,
+    "span_squares": f.SPAN_SQUARES,
+    "run_errors": f.RUN_ERRORS,
+    "run_squares": f.RUN_SQUARES,
+}
+_MIXES = {"tracking_mix": f.TRACKING_MIX, "lasting_mix": f.LASTING_MIX}
+_MIX_ARRAYS = {"gram": (f.GRAM, WIDTH * WIDTH), "gains": (f.GAINS, WIDTH), "shares": (f.SHARES, WIDTH)}
+_MIX_SCALARS = {
+    "unit": f.UNIT,
+    "level": f.LEVEL,
+    "solved_at": f.SOLVED_AT,
+    "judged": f.JUDGED,
+    "error_squares": f.ERROR_SQUARES,
+    "pairs": f.PAIRS,
+    "pair_products": f.PAIR_PRODUCTS,
+    "new_judged": f.NEW_JUDGED,
+    "new_errors": f.NEW_ERRORS,
+    "new_squares": f.NEW_SQUARES,
 }
 _COLUMN_FIELDS = {
     "mean": f.MEAN,
@@ -50,6 +74,7 @@ _COLUMN_FIELDS = {
     "squares": f.SQUARES,
     "deviation": f.SD,
     "bound": f.BOUND,
+    "excess": f.EXCESS,
     "count": f.COUNT,
     "absent": f.ABSENT,
     "trial": f.TRIAL,
@@ -57,18 +82,23 @@ _COLUMN_FIELDS = {
     "high": f.HIGH,
     "centre": f.CENTRE,
     "recent": f.RECENT,
+    "window_count": f.WINDOW_COUNT,
+    "window_mean": f.WINDOW_MEAN,
+    "window_squares": f.WINDOW_SQUARES,
 }
 _PLANES = {
     "value": f.VALUE,
     "threshold": f.THRESHOLD,
     "served_value": f.VALUE_SERVED,
     "served_threshold": f.THRESHOLD_SERVED,
+    "snapshot": f.WEIGHT_SNAPSHOT,
     "keep": f.KEEP,
     "pull": f.PULL,
 }
-_TERM_COUNTERS = {"seen": f.SEEN, "stamp": f.STAMP, "served_in": f.SERVED_IN}
+_TERM_COUNTERS = {"seen": f.SEEN, "stamp": f.STAMP, "served_in": f.SERVED_IN, "snapshot_in": f.SNAPSHOT_IN}
 _TERM_PARTS = {
     "value": f.TERM_VALUE,
+    "snapshot": f.TERM_SNAPSHOT,
     "rate": f.TERM_RATE,
     "threshold": f.TERM_THRESHOLD,
     "served_value": f.TERM_VALUE_SERVED,
@@ -83,10 +113,12 @@ def write(weights: Weights) -> Document:
         "started": weights.started,
         "scalars": {name: number(head[at]) for name, at in _SCALARS.items()},
         "lanes": {name: numbers(head[at : at + WIDTH]) for name, at in _LANE_FIELDS.items()},
+        **{name: _write_mix(head[at:]) for name, at in _MIXES.items()},
         "columns": {name: numbers(weights.columns[at, :width]) for name, at in _COLUMN_FIELDS.items()},
         "numeric": {name: weights.dense[at, :width] for name, at in _PLANES.items()},
         "missing": _term_fields(weights.gaps, weights.lanes),
         "slots": _term_fields(weights.levels, weights.lanes),
+        "typical": _term_fields(weights.typical, weights.lanes),
     }
 
 
@@ -95,18 +127,33 @@ def read(document: Document, weights: Weights) -> None:
     width = document["width"]
     columns = {name: array(document["columns"][name], shape=(width,)) for name in _COLUMN_FIELDS}
     weights.reserve(width, len(document["slots"]["seen"]), 0)
+    weights.reserve_typical(len(document["typical"]["seen"]))
     weights.started = list(map(bool, document["started"]))
     for name, at in _SCALARS.items():
         weights.head[at] = float(document["scalars"][name])
     for name, at in _LANE_FIELDS.items():
         weights.head[at : at + WIDTH] = array(document["lanes"][name], shape=(WIDTH,))
+    for name, at in _MIXES.items():
+        _read_mix(document[name], weights.head[at:])
     for name, at in _COLUMN_FIELDS.items():
         weights.columns[at, :width] = columns[name]
     for name, at in _PLANES.items():
         weights.dense[at, :width] = document["numeric"][name]
-    for key, records in ("missing", weights.gaps), ("slots", weights.levels):
+    for key, records in ("missing", weights.gaps), ("slots", weights.levels), ("typical", weights.typical):
         for name, view in _term_fields(records, weights.lanes).items():
             view[...] = document[key][name]
+
+
+def _write_mix(mix: np.ndarray) -> Document:
+    arrays = {name: numbers(mix[at : at + size]) for name, (at, size) in _MIX_ARRAYS.items()}
+    return arrays | {name: number(mix[at]) for name, at in _MIX_SCALARS.items()}
+
+
+def _read_mix(document: Document, mix: np.ndarray) -> None:
+    for name, (at, size) in _MIX_ARRAYS.items():
+        mix[at : at + size] = array(document[name], shape=(size,))
+    for name, at in _MIX_SCALARS.items():
+        mix[at] = float(document[name])
 
 
 def _term_fields(records: np.ndarray, lanes: int) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The learner, its monitors and the rows that wait for labels in a checkpoint."""
+"""The learner and its monitors in a checkpoint."""
 
 import math
 from collections.abc import Callable
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.checks import require
-from streamreg.engine.checkpoint import learner, position
+from streamreg.engine.checkpoint import learner, position, waiting
 from streamreg.engine.state import Epochs, Online, State
-from streamreg.features.waiting import HeldRows, Waiting
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
-from streamreg.monitor import drift
+from streamreg.monitor import drift, intervals
+from streamreg.monitor import holdout as h
 from streamreg.monitor import metrics as m
 from streamreg.monitor.alerts import Alert, AlertLog, Change
 
@@ -39,6 +39,27 @@ _DRIFT = {
     "target_size": drift.TARGET_SIZE,
     "quiet": drift.QUIET,
 }
+_SEGMENTS = {
+    "start": h.START,
+    "constant": h.CONSTANT,
+    "rows": h.ROWS,
+    "weight": h.WEIGHT,
+    "deviation": h.DEVIATION,
+    "squares": h.SQUARES,
+    "constant_loss": h.CONSTANT_LOSS,
+    "online_loss": h.ONLINE_LOSS,
+    "reference_loss": h.REFERENCE_LOSS,
+}
+_LATEST = {"edge": h.EDGE, "online_error": h.ONLINE_ERROR, "reference_error": h.REFERENCE_ERROR}
+_INTERVALS = {
+    "error_size": intervals.SIZE,
+    "lower_factor": intervals.LOWER_FACTOR,
+    "upper_factor": intervals.UPPER_FACTOR,
+    "errors": intervals.ERRORS,
+    "judged": intervals.JUDGED,
+    "covered": intervals.COVERED,
+    "widths": intervals.WIDTHS,
+}
 
 
 def write(online: Online, keep_targets: bool) -> Document:
@@ -53,7 +74,9 @@ def write(online: Online, keep_targets: bool) -> Document:
         },
         "snapshots": [{"row": row, "weights": write_weights(weights, as_lists=True)} for row, weights in snapshots],
         "alerts": {"count": online.alerts.count, "latest": [_alert(alert, number) for alert in online.alerts.latest]},
-        "waiting": None if online.waiting is None else _write_waiting(online.waiting),
+        "holdout": _write_holdout(online.holdout),
+        "intervals": online.intervals and {name: number(online.intervals.state[at]) for name, at in _INTERVALS.items()},
+        "waiting": None if online.waiting is None else waiting.write(online.waiting),
         "epochs": {
             "losses": numbers(online.epochs.losses),
             "position": position.write(online.epochs.position),
@@ -75,8 +98,12 @@ def read(document: Document, state: State) -> Online:
         online.history.add(snapshot["row"], read_weights(snapshot["weights"]))
     alerts, epochs = document["alerts"], document["epochs"]
     online.alerts = AlertLog([_alert(alert, float) for alert in alerts["latest"]], alerts["count"])
+    _read_holdout(document["holdout"], online.holdout)
+    if online.intervals is not None:
+        for name, at in _INTERVALS.items():
+            online.intervals.state[at] = float(document["intervals"][name])
     if online.waiting is not None:
-        _read_waiting(document["waiting"], online.waiting)
+        waiting.read(document["waiting"], online.waiting)
     online.epochs = Epochs(
         losses=array(epochs["losses"]).tolist(),
         position=position.read(epochs["position"]),
@@ -105,6 +132,7 @@ def _write_metrics(metrics: m.Metrics, keep_targets: bool) -> Document:
         "target_mean": number(sums[m.MEAN]),
         "target_squares": number(sums[m.SQUARES]),
         "last_deviation": number(sums[m.LAST] - sums[m.MEAN]),
+        "lags": number(sums[m.LAGS]),
         "newest_time": number(sums[m.NEWEST]),
         "late_rows": metrics.counts[m.BEHIND],
         "window": {
@@ -122,6 +150,7 @@ def _read_metrics(document: Document, metrics: m.Metrics) -> None:
         sums[at] = float(document["sums"][name])
     sums[m.MEAN], sums[m.SQUARES] = float(document["target_mean"]), float(document["target_squares"])
     sums[m.LAST], sums[m.NEWEST] = sums[m.MEAN] + float(document["last_deviation"]), float(document["newest_time"])
+    sums[m.LAGS] = float(document["lags"])
     if metrics.family.has_classes:
         sums[m.LAST] = round(sums[m.LAST])
     counts[m.ROWS], counts[m.BEHIND] = document["rows"], document["late_rows"]
@@ -137,28 +166,21 @@ def _read_metrics(document: Document, metrics: m.Metrics) -> None:
     metrics.final_figures = {figure["name"]: float(figure["value"]) for figure in document["final_figures"]}
 
 
-def _write_waiting(waiting: Waiting) -> Document:
-    rows = waiting.rows()
+def _write_holdout(holdout: h.Holdout) -> Document:
+    latest = holdout.latest()
     return {
-        "ids": rows.ids,
-        "numeric": rows.dense,
-        "slots": rows.slots,
-        "weights": rows.weights,
-        "predictions": rows.predictions,
-        "numeric_met": waiting.had[0].tolist(),
-        "categorical_met": waiting.had[1].tolist(),
+        "segments": {name: numbers(holdout.segments[:, at]) for name, at in _SEGMENTS.items()},
+        "reference": holdout.reference and write_weights(holdout.reference),
+        "latest": {name: latest[at] for name, at in _LATEST.items()},
     }
 
 
-def _read_waiting(document: Document, waiting: Waiting) -> None:
-    count = len(document["ids"])
-    waiting.had = [array(document["numeric_met"], np.bool_), array(document["categorical_met"], np.bool_)]
-    waiting.set_rows(
-        HeldRows(
-            ids=document["ids"],
-            dense=array(document["numeric"], shape=(len(waiting.had[0]), count)),
-            slots=array(document["slots"], np.int32, (len(waiting.had[1]), count)),
-            weights=array(document["weights"], shape=(count,)),
-            predictions=array(document["predictions"], shape=(count,)),
-        )
-    )
+def _read_holdout(document: Document, holdout: h.Holdout) -> None:
+    holdout.segments = np.empty((len(document["segments"]["start"]), h.FIELDS))
+    for name, at in _SEGMENTS.items():
+        holdout.segments[:, at] = array(document["segments"][name])
+    holdout.reference = document["reference"] and read_weights(document["reference"])
+    latest = np.empty((len(_LATEST), len(document["latest"]["edge"])))
+    for name, at in _LATEST.items():
+        latest[at] = document["latest"][name]
+    holdout.set_latest(latest)

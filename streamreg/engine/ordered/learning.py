@@ -6,34 +6,61 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.core import forecasts
 from streamreg.core.block import Block
+from streamreg.core.forecasts import Events, LateLabels
+from streamreg.core.linear import Linear
 from streamreg.engine.decoding import Chunk, Decoder
 from streamreg.engine.ordered.summing import BackgroundSums
 from streamreg.engine.state import Epochs, Online, State
+from streamreg.features.delay import DelayLine
 from streamreg.features.labels import Labels
 from streamreg.features.parse import Parsed
-from streamreg.features.waiting import Joined
+from streamreg.features.waiting import Waiting
 from streamreg.monitor.alerts import Alert, drift_alert
 from streamreg.monitor.history import FOLLOWED_LEVELS, next_report_row
+from streamreg.monitor.holdout import next_segment
 from streamreg.monitor.metrics import Metrics
 from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
+
+_CHEAP_TERMS = 256  # a reference with more is refitted only once that costs little beside reading the rows
 
 
 class Answers(NamedTuple):
     """The predictions that a chunk's records asked for."""
 
     predictions: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
     ids: Sequence[str] = ()
 
     @classmethod
-    def none(cls) -> "Answers":
-        return cls(np.empty(0))
+    def without_bounds(cls, predictions: np.ndarray) -> "Answers":
+        return cls(predictions, np.empty(0), np.empty(0))
+
+
+NO_ANSWERS = Answers.without_bounds(np.empty(0))
 
 
 class _Alarm(NamedTuple):
     row: int  # of the stream
     end: int  # of the block's rows that led to it
+
+
+class _Stretch(NamedTuple):
+    """Rows between two pauses."""
+
+    block: Block
+    times: np.ndarray | None
+    late: LateLabels | None
+    labelled: range | np.ndarray
+
+    def part(self, start: int, end: int, labelled: range | np.ndarray) -> "_Stretch":
+        times = None if self.times is None else self.times[start:end]
+        late = None if self.late is None else self.late.part(start, end)
+        labelled = range(end - start) if isinstance(labelled, range) else labelled - start
+        return _Stretch(self.block.take(slice(start, end)), times, late, labelled)
 
 
 class Learning:
@@ -53,7 +80,7 @@ class Learning:
         state = self.state
         state.advance(piece)
         if parsed is None:
-            return Answers.none()
+            return NO_ANSWERS
         labels_before = state.encoder.schema.labels
         chunk = decoder.encode(parsed, state.encoder)
         self._follow_target(labels_before)
@@ -64,74 +91,115 @@ class Learning:
         state, online, labels = self.state, self.online, self.state.encoder.schema.labels
         if state.family is not online.weights.family:
             state.start_learning()
-            if (waiting := online.waiting) is not None:
-                waiting.set_predictions(0.5)  # what a classifier that knew nothing would have said
-                self.online.waiting = waiting
-        elif labels and labels_before and labels.positive != labels_before.positive and online.metrics.rows:
-            self.sums.wait()
-            for part in online.weights, online.metrics, online.history, online.waiting, state.reference:
-                if part is not None:
-                    part.swap_classes()
+            if isinstance(online.waiting, Waiting):
+                online.waiting.forecasts[:, forecasts.PREDICTION] = 0.5  # as a classifier that knew nothing would say
+                self.online.waiting = online.waiting
+        elif labels and labels_before and labels.positive != labels_before.positive:
+            if isinstance(online.waiting, DelayLine):
+                online.waiting.swap_classes()
+            if online.metrics.rows:
+                self.sums.wait()
+                held = online.waiting if isinstance(online.waiting, Waiting) else None
+                for part in online.weights, online.metrics, online.history, online.holdout, held, state.reference:
+                    if part is not None:
+                        part.swap_classes()
 
     def _learn(self, chunk: Chunk) -> Answers:
         state, waiting, (block, parsed) = self.state, self.online.waiting, chunk
         state.tally.merge(parsed.tally)
         state.solution, state.ended, self.online.epochs = None, False, Epochs()
-        times = parsed.times
-        if state.settings.seconds:
-            times = np.full(len(block), time.time()) if times is None else np.ascontiguousarray(times)
-        if waiting is None:
-            return Answers(self._step(block, times))
-        assert parsed.ids is not None and parsed.featureless is not None
-        joined = waiting.join(block, parsed.ids, parsed.featureless, state.tally)
-        predictions = self._step(joined.block, None if times is None else times[joined.kept], joined)
-        waiting.remember(joined, predictions)
-        asked = joined.asked()
-        return Answers(predictions[asked], np.array(parsed.ids, object)[joined.kept][asked].tolist())
+        times = None
+        if state.encoder.schema.wants_time:
+            times = np.full(len(block), time.time()) if parsed.times is None else np.ascontiguousarray(parsed.times)
+        if isinstance(waiting, Waiting):
+            assert parsed.ids is not None and parsed.featureless is not None
+            events = waiting.join(block, times, parsed.ids, parsed.featureless, state.tally)
+        elif isinstance(waiting, DelayLine):
+            events = waiting.join(block, times, state.tally)
+        elif self.online.intervals is not None:
+            events = Events.immediate(block, times)
+        else:
+            return Answers.without_bounds(self._run(block, times, None))
+        self._run(events.block, events.times, events.late)
+        if waiting is not None:
+            waiting.remember(events)
+        fields = forecasts.PREDICTION, forecasts.LOWER, forecasts.UPPER
+        predictions, lower, upper = (events.late.forecasts[events.asked, field] for field in fields)
+        ids = () if parsed.ids is None else np.array(parsed.ids, object)[events.asked_rows].tolist()
+        return Answers(predictions, lower, upper, ids)
 
-    def _step(self, block: Block, times: np.ndarray | None, joined: Joined | None = None) -> np.ndarray:
-        """Predict, learn and score, pausing for each report. With late labels, some rows are only predicted."""
-        weights, metrics = self.online.weights, self.online.metrics
-        labelled = range(len(block)) if joined is None else np.flatnonzero(np.isfinite(block.target))
+    def release_labels(self) -> None:
+        """At the end of the input, the labels that `--delay` still holds back arrive."""
+        if isinstance(waiting := self.online.waiting, DelayLine) and len(waiting):
+            events, self.state.solution = waiting.flush(self.state.tally), None
+            self._run(events.block, events.times, events.late)
+
+    def _run(self, block: Block, times: np.ndarray | None, late: LateLabels | None) -> np.ndarray:
+        """Predict, learn and score, pausing for reports and for the holdout's segments."""
+        online, metrics = self.online, self.online.metrics
+        labelled = range(len(block)) if late is None else np.flatnonzero(np.isfinite(block.target))
+        rows = _Stretch(block, times, late, labelled)
         learned = block if len(labelled) == len(block) else block.take(np.asarray(labelled))
         self.state.encoder.count(learned)
-        self.sums.add(learned)
-        predictions, watched = np.empty((2, len(block)))
-        start = scored = 0
+        # Only the segments in the later half of the stream count, so none need start before that.
+        half_way = (metrics.rows + len(labelled) - 1) // 2
+        predictions = np.empty(len(block))
+        start = scored = summed = 0
         while start < len(block):
-            rows_before, report_row = metrics.rows, next_report_row(metrics.rows)
-            due = labelled[scored : scored + report_row - rows_before]
-            reaches_report = rows_before + len(due) == report_row
-            end = due[-1] + 1 if reaches_report else len(block)
-            part, weights_before = block.take(slice(start, end)), weights.snapshot()
-            predictions[start:end] = weights.learn(part, watched[start:end])
-
-            rows = slice(start, end) if joined is None else np.asarray(due)
-            given = predictions[rows] if joined is None else joined.scored(predictions, np.asarray(due))
-            row_weights = None if block.weights is None else block.weights[rows]
-            metrics.add(block.target[rows], given, row_weights, None if times is None else times[rows])
-            counts = self.online.drift.add(block.target[rows], watched[rows])
-            alarms = [_Alarm(rows_before + count, due[count - 1] + 1 - start) for count in counts]
-            alerts = self._describe(alarms, part, weights_before)
-            if reaches_report:
-                self.online.history.add(report_row, weights.linear(levels=FOLLOWED_LEVELS))
-            if alerts or reaches_report:
+            report_row, segment_row = next_report_row(metrics.rows), next_segment(max(metrics.rows, half_way))
+            if summed == scored < len(labelled):
+                summed = scored + segment_row - metrics.rows
+                self.sums.add(learned.take(slice(scored, summed)))
+            until_pause = min(report_row, segment_row) - metrics.rows
+            due = labelled[scored : scored + until_pause]
+            end = due[-1] + 1 if len(due) == until_pause else len(block)
+            predictions[start:end], alerts = self._step(rows.part(start, end, due))
+            if metrics.rows == segment_row:
+                online.holdout.start_segment(segment_row, metrics.mean_target, self._reference_weights())
+            if metrics.rows == report_row:
+                online.history.add(report_row, online.weights.linear(levels=FOLLOWED_LEVELS, tracking=True))
+            if alerts or metrics.rows == report_row:
                 self.on_report(alerts)
             start, scored = end, scored + len(due)
         return predictions
 
-    def _describe(self, alarms: list[_Alarm], block: Block, before: dict | None) -> list[Alert]:
-        """The learner has gone past the alarms, so a copy from `before` the block is run up to each again."""
+    def _step(self, rows: _Stretch) -> tuple[np.ndarray, list[Alert]]:
+        online, (block, times, late, labelled) = self.online, rows
+        rows_before, weights_before = online.metrics.rows, online.weights.snapshot()
+        watched, ahead = np.empty(len(block)), np.full(len(block), np.nan)
+        predictions = online.weights.learn(block, watched, ahead, late)
+        online.metrics.add(block.target, predictions, block.weights, times, late)
+        online.holdout.add(block, ahead)
+        if online.intervals is not None and late is not None:
+            online.intervals.add(block.target, late, rows_before)
+        chosen = slice(None) if isinstance(labelled, range) else labelled
+        counts = online.drift.add(block.target[chosen], watched[chosen])
+        alarms = [_Alarm(rows_before + count, labelled[count - 1] + 1) for count in counts]
+        return predictions, self._describe(alarms, rows, weights_before)
+
+    def _reference_weights(self) -> Linear | None:
+        state = self.state
+        term_count = len(state.encoder.dense) + state.encoder.layout.slot_count
+        if state.reference is None or (term_count > _CHEAP_TERMS and self.online.metrics.rows < term_count**2):
+            return None
+        self.sums.wait()
+        with self.sums.within_limit():
+            if state.reference is not None:  # the sums may have dropped it
+                return state.reference.weights_now(state.encoder.terms())
+        return None
+
+    def _describe(self, alarms: list[_Alarm], rows: _Stretch, before: dict | None) -> list[Alert]:
+        """The learner has gone past the alarms, so a copy from `before` the rows is run up to each again."""
         if not alarms:
             return []
         online, terms = self.online, self.state.encoder.terms(below=FOLLOWED_LEVELS)
         weights = online.weights if before is None else Weights.restored(before)
         alerts, start = [], 0
         for row, end in alarms:
-            if before is not None:
-                weights.learn(block.take(slice(start, end)))
-            start = end
-            alert = drift_alert(row, weights.linear(levels=FOLLOWED_LEVELS), online.history, terms, weights.scales())
+            if before is not None:  # it makes the same forecasts again
+                weights.learn(rows.block.take(slice(start, end)), late=rows.late and rows.late.part(start, end))
+            start, now = end, weights.linear(levels=FOLLOWED_LEVELS, tracking=True)
+            alert = drift_alert(row, now, online.history, terms, weights.scales())
             online.alerts.add(alert)
             alerts.append(alert)
         return alerts
@@ -143,8 +211,6 @@ class Learning:
         if parsed is None:
             return
         block = decoder.encode(parsed, self.state.encoder).block
-        if online.waiting is not None:
-            block = block.take(np.isfinite(block.target))
         metrics = Metrics(self.state.family, 1, 0.0)
         metrics.add(block.target, online.weights.learn(block), block.weights, None)
         loss, weight = metrics.totals()

@@ -105,6 +105,10 @@ class Loop:
         if self._type_check is not None and self._type_check.batches:
             self._check_types(self._type_check, self._type_check.pieces)
         self._type_check, online = None, self.learning.online
+        if not self.signal.has_come():
+            self._is_between_pieces = False
+            self.learning.release_labels()
+            self._is_between_pieces = True
         while self._wants_another_epoch():
             self.reporter.epoch = len(online.epochs.losses) + 2
             if not online.epochs.position.marks:

@@ -57,14 +57,14 @@ class Reporter:
         self._solution = state.solution
         if state.solution is None and state.reference is not None and state.tally.used:
             with sums.within_limit():  # not kept in the state, whose chunk may be only partly learned
-                self._solution = state.reference.solution(state.encoder.terms())
+                self._solution = state.reference.solution(state.encoder.terms(), state.rival_weights())
         self._solve_due = started + _COST_SHARE * (time.monotonic() - started)
 
     def _status(self, solve: bool = True) -> Report:
         if solve:
             self._solve_if_due()
         online, skipped = self.learning.online, dict(self.learning.state.tally.skipped)
-        figures, used = online.metrics.figures(), online.metrics.rows
+        figures, used = summary.online_figures(self.learning.state), online.metrics.rows
         reference_loss = self._solution.loss if self._solution else math.nan
         status = {
             "row": used,

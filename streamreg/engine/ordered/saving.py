@@ -3,10 +3,24 @@
 import os
 import time
 
+import numpy as np
+import pyarrow as pa
+
 from streamreg.engine import checkpoint, outputs
-from streamreg.engine.ordered.learning import Answers
+from streamreg.engine.ordered.learning import NO_ANSWERS, Answers
 from streamreg.engine.settings import Job
 from streamreg.engine.state import State
+from streamreg.sources import spelling
+
+
+def answer_columns(answers: Answers, state: State) -> dict[str, pa.Array]:
+    name = state.encoder.schema.id
+    columns = {name: spelling.texts(answers.ids)} if name else {}
+    columns["prediction"] = outputs.floats(answers.predictions)
+    if state.settings.interval is not None:  # the first rows have no bounds
+        columns["lower"] = outputs.floats(answers.lower, np.isnan(answers.lower))
+        columns["upper"] = outputs.floats(answers.upper, np.isnan(answers.upper))
+    return columns
 
 
 class Saving:
@@ -28,7 +42,7 @@ class Saving:
                 outputs.check({f"--{name}": path}, None, job.overwrite)
         if job.predictions is not None:
             self.predictions = outputs.table(job.predictions, state.live, marks.get("predictions"))
-            self.write_answers(Answers.none(), state)
+            self.write_answers(NO_ANSWERS, state)
         if job.log is not None:
             self.log = outputs.Output(job.log, True, marks.get("log"))
         if self.has_checkpoint and any(file.mark is None and not file.stream for file in self._files().values()):
@@ -36,7 +50,7 @@ class Saving:
 
     def write_answers(self, answers: Answers, state: State) -> None:
         if self.predictions is not None:
-            self.predictions.add(outputs.prediction_columns(*answers, state.encoder.schema.id))
+            self.predictions.add(answer_columns(answers, state))
 
     def is_due(self) -> bool:
         return self.job.out is not None and time.monotonic() - self._saved_at >= self.job.checkpoint_every

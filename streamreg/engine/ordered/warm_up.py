@@ -4,19 +4,24 @@ import functools
 from collections.abc import Iterator
 from contextlib import closing
 
+import numpy as np
+
+from streamreg.core.forecasts import FIELDS, LateLabels
 from streamreg.engine import outputs, summary
 from streamreg.engine.decoding import Purpose
 from streamreg.engine.ordered.learning import Learning
+from streamreg.engine.ordered.saving import answer_columns
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
+from streamreg.monitor.intervals import Intervals
 from streamreg.sources.base import Piece, Reading, Request, Source
 from streamreg.sources.files.text import Text
 from streamreg.sources.position import Position
 
 # Between them, they take each way through the readers: CSV, clean and unclean JSON, numbers and classes.
 _SAMPLES = (
-    b'x,c,y,id\n1,"a",0,1\nNA,a,1,2\n3,b,1,3\n',
+    b"x,c,y,id\n" + b'1,"a",0,1\nNA,a,1,2\n3,b,1,3\n' * 8,  # enough rows for the holdout to begin
     b'{"x":1,"c":"a","y":false,"id":1}\n{"x":2,"c":"a","y":true,"id":2}\n',
     b'{"x":1,"c":"a","y":0,"id":1}\n\n{"x":2,"c":"a","y":1,"id":2}\n',
 )
@@ -32,13 +37,15 @@ class _Sample(Source):
 
 
 def warm_up(settings: Settings) -> None:
-    _fit_samples(settings.lr == "auto", settings.reference)
+    _fit_samples(settings.lr == "auto", settings.reference, settings.interval is not None)
 
 
 @functools.cache
-def _fit_samples(auto: bool, reference: bool) -> None:
+def _fit_samples(auto: bool, reference: bool, interval: bool) -> None:
     """On this thread: Dask's callbacks should see only the user's own tasks."""
     settings = Settings("fit", "y", lr="auto" if auto else 0.01, id="id", reference=reference)
+    if interval:
+        Intervals(0.9).add(np.empty(0), LateLabels(np.empty((0, FIELDS)), np.empty(0, np.intp)), 0)
     for data in _SAMPLES:
         reader = Reader(_Sample(data), Reading(on_error="skip"))
         state = State.for_learning(settings, reader.first_look(settings.schema()))
@@ -46,6 +53,6 @@ def _fit_samples(auto: bool, reference: bool) -> None:
         with closing(learning.sums):
             for piece in filter(None, reader.source.pieces(decoder.request, Position())):
                 parsed = decoder.complete(decoder.parse(piece), state.encoder)
-                columns = outputs.prediction_columns(*learning.learn(piece, parsed, decoder), "id")
+                columns = answer_columns(learning.learn(piece, parsed, decoder), state)
                 outputs.csv_lines(list(columns.values()), ",")
         summary.view(state, state.solved())

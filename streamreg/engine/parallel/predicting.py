@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.core.block import Block
-from streamreg.core.errors import StreamregError, excerpt, suggestion
+from streamreg.core.errors import StreamregError, check_level, excerpt, suggestion
 from streamreg.engine import outputs
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.reader import Reader
 from streamreg.engine.state import State
 from streamreg.exact import solvers
 from streamreg.exact.solution import Solution
-from streamreg.model.model import Model
+from streamreg.model.model import Model, WeightsSource
+from streamreg.monitor import holdout
 from streamreg.sources.base import Piece, Request, Source
 from streamreg.sources.opening import leading
 from streamreg.sources.position import Position
@@ -29,33 +30,55 @@ class Predicted(NamedTuple):
 class Written(TypedDict):
     rows: int
     unreadable: int
+    weights: WeightsSource
 
 
 @dataclass
-class Intervals:
-    """Student's prediction intervals of a least-squares or ridge fit."""
+class StudentBounds:
+    """The prediction intervals of a least-squares or ridge fit."""
 
     solution: Solution
     critical: float  # standard errors in half an interval
 
-    @classmethod
-    def of(cls, state: State, weights: str | None, level: float) -> "Intervals":
-        solution = state.solved()
-        if weights == "online" or solution is None or not state.family.is_quadratic or solution.l1:
-            raise StreamregError("prediction intervals need the reference of a least-squares or ridge fit")
+    def __call__(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        half = self.critical * np.sqrt(self.solution.variance(block))
+        return -half, half
+
+
+@dataclass
+class ConformalBounds:
+    """Quantiles of the errors that the weights made on later rows."""
+
+    low: float
+    high: float
+
+    def __call__(self, block: Block) -> tuple[float, float]:
+        return self.low, self.high
+
+
+Bounds = StudentBounds | ConformalBounds  # each gives the distances from a prediction to its bounds
+
+
+def bounds_for(state: State, model: Model, level: float) -> Bounds:
+    check_level(level)
+    solution = state.solved() if model.source == "reference" else None
+    if solution is not None and state.family.is_quadratic and not solution.l1:
         if solution.covariance_root is None:  # a model file holds the moments, not the covariance
             moments, size = state.moments(), state.settings.best_subset
             solution = solvers.solve(moments, l2=solution.l2) if size is None else solvers.best_subset(moments, size)
-        return cls(solution, solution.critical(level))
-
-    def half_widths(self, block: Block) -> np.ndarray:
-        return self.critical * np.sqrt(self.solution.variance(block))
+        return StudentBounds(solution, solution.critical(level))
+    if not state.family.has_residuals:
+        raise StreamregError("--interval is for a numeric target; a classifier's prediction is a probability")
+    if state.online is None:
+        raise StreamregError("after solve, only a least-squares or ridge fit has prediction intervals; use fit")
+    errors = holdout.ONLINE_ERROR if model.source == "online" else holdout.REFERENCE_ERROR
+    return ConformalBounds(*state.online.holdout.error_quantiles(state.online.metrics.rows, errors, level))
 
 
 @dataclass
 class Predictor:
     model: Model
-    intervals: Intervals | None
+    bounds: Bounds | None
     keep: tuple[str, ...]
 
     def __post_init__(self) -> None:
@@ -65,7 +88,7 @@ class Predictor:
             )
 
     def _own_names(self) -> list[str]:
-        return ["prediction"] if self.intervals is None else ["prediction", "lower", "upper"]
+        return ["prediction"] if self.bounds is None else ["prediction", "lower", "upper"]
 
     def predict_piece(self, decoder: Decoder, piece: Piece) -> Predicted | None:
         if (chunk := decoder.decode(piece, self.model.encoder)) is None:
@@ -73,9 +96,9 @@ class Predictor:
         block, parsed = chunk
         predictions = self.model.predict(block)
         values = {"prediction": predictions}
-        if self.intervals is not None:
-            half = self.intervals.half_widths(block)
-            values |= {"lower": predictions - half, "upper": predictions + half}
+        if self.bounds is not None:
+            below, above = self.bounds(block)
+            values |= {"lower": predictions + below, "upper": predictions + above}
         columns = {name: outputs.floats(column, parsed.unreadable) for name, column in values.items()}
         return Predicted(parsed.kept | columns, sum(parsed.tally.skipped.values()))
 
@@ -106,8 +129,8 @@ def check_keys(source: Source, request: Request) -> None:
             raise StreamregError(f"{batches[0].name} has no column {excerpt(name)}; {suggestion(name, names)}")
 
 
-def write(results: Iterator[Predicted], table: outputs.Table) -> Written:
-    counts = Written(rows=0, unreadable=0)
+def write(results: Iterator[Predicted], table: outputs.Table, weights: WeightsSource) -> Written:
+    counts = Written(rows=0, unreadable=0, weights=weights)
     try:
         for columns, unreadable in results:
             table.add(columns)

@@ -1,0 +1,50 @@
+"""What was known when a row was predicted. It waits with the row, so that a late label is judged against it.
+
+A table of forecasts has these fields in each row. `origins` gives, for each row of a block, its row of that table.
+A row that is its own origin is predicted, and fills it. Any other brings the label of the row that did.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.core.block import Block
+from streamreg.core.simd import WIDTH
+
+LANE_MARGINS = 0  # a vector
+LAST_RESIDUAL, MARGIN, PREDICTION, KNOWN_ROWS = range(WIDTH, WIDTH + 4)  # the learner's
+MEAN_TARGET, LAST_TARGET, SCORED_ROWS = range(WIDTH + 4, WIDTH + 7)  # the baselines'
+LOWER, UPPER = range(WIDTH + 7, WIDTH + 9)
+FIELDS = WIDTH + 9
+
+
+class LateLabels(NamedTuple):
+    forecasts: np.ndarray
+    origins: np.ndarray
+    first_row: int = 0  # the number of the block's first row in the table
+
+    def part(self, start: int, end: int) -> "LateLabels":
+        """For these rows of the block."""
+        return LateLabels(self.forecasts, self.origins[start:end], self.first_row + start)
+
+
+class Events(NamedTuple):
+    """Rows to predict, rows to learn and rows for both, in the order in which that happens."""
+
+    block: Block
+    times: np.ndarray | None
+    late: LateLabels
+    asked: np.ndarray  # the rows that wanted a prediction,
+    asked_rows: np.ndarray  # and which they were of the rows that were read
+
+    @classmethod
+    def immediate(cls, block: Block, times: np.ndarray | None) -> "Events":
+        """For rows that come with their labels."""
+        rows = np.arange(len(block))
+        return cls(block, times, LateLabels(np.zeros((len(block), FIELDS)), rows), rows, rows)
+
+
+def swap_classes(forecasts: np.ndarray) -> None:
+    forecasts[:, LANE_MARGINS : MARGIN + 1] *= -1
+    for field in PREDICTION, MEAN_TARGET, LAST_TARGET:
+        forecasts[:, field] = 1 - forecasts[:, field]

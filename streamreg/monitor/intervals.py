@@ -1,0 +1,84 @@
+"""Adaptive conformal bounds for a stream's predictions (Gibbs and Candès, 2021), from errors as late as they come.
+
+A bound lies some multiple of the errors' running size from the prediction. That multiple grows with each label
+beyond the bound and shrinks with each other, at rates that balance when the share of misses is right. So the
+bounds cover in the long run whatever the errors are like.
+"""
+
+import math
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+
+from streamreg.core import forecasts as fc
+from streamreg.core.jit import inline, kernel
+
+SIZE, LOWER_FACTOR, UPPER_FACTOR, ERRORS, JUDGED, COVERED, WIDTHS = range(7)
+FIELDS = 7
+_FIRST_ERRORS = 10  # before which there are no bounds
+_NORMAL_MEAN_SIZE = math.sqrt(2 / math.pi)
+
+
+@inline
+def _adapt(factor: float, missed: bool, miss_rate: float, lag: float) -> float:
+    """Slower when labels are late: a miss then tells of a bound that has since moved."""
+    rate = min(math.sqrt(0.05 / miss_rate) / (lag + 20), 0.1)
+    return min(max(factor * math.exp(rate * (missed - miss_rate)), 1e-3), 1e3)
+
+
+@kernel
+def _track(
+    state: np.ndarray,
+    miss_rate: float,
+    table: np.ndarray,
+    origins: np.ndarray,
+    first_row: int,
+    targets: np.ndarray,
+    rows: int,
+) -> None:
+    for i in range(len(targets)):
+        forecast, y = table[origins[i]], targets[i]
+        prediction = forecast[fc.PREDICTION]
+        if origins[i] == first_row + i:
+            size = state[SIZE] if state[ERRORS] >= _FIRST_ERRORS else np.nan
+            forecast[fc.LOWER] = prediction - state[LOWER_FACTOR] * size
+            forecast[fc.UPPER] = prediction + state[UPPER_FACTOR] * size
+        if not abs(y) < np.inf:
+            continue
+        lag, rows = rows - forecast[fc.SCORED_ROWS], rows + 1
+        lower, upper = forecast[fc.LOWER], forecast[fc.UPPER]
+        if lower <= upper:
+            state[JUDGED] += 1
+            state[COVERED] += lower <= y <= upper
+            state[WIDTHS] += upper - lower
+            state[LOWER_FACTOR] = _adapt(state[LOWER_FACTOR], y < lower, miss_rate, lag)
+            state[UPPER_FACTOR] = _adapt(state[UPPER_FACTOR], y > upper, miss_rate, lag)
+        if forecast[fc.SCORED_ROWS] >= 3:  # before that, the learner had not begun
+            state[ERRORS] += 1
+            error = abs(y - prediction)
+            if state[SIZE] > 0 and state[ERRORS] > _FIRST_ERRORS:  # one wild error must not widen them for long
+                error = min(error, 10 * state[SIZE])
+            state[SIZE] += (error - state[SIZE]) / min(state[ERRORS] / 2 + 0.5, 50 + 4 * lag)
+
+
+@dataclass
+class Intervals:
+    level: float
+    state: np.ndarray = field(default_factory=lambda: np.zeros(FIELDS))
+
+    def __post_init__(self) -> None:
+        if not self.state[LOWER_FACTOR]:
+            self.state[[LOWER_FACTOR, UPPER_FACTOR]] = NormalDist().inv_cdf((1 + self.level) / 2) / _NORMAL_MEAN_SIZE
+
+    def add(self, targets: np.ndarray, late: fc.LateLabels, rows: int) -> None:
+        """Put bounds in the new forecasts, and judge those whose labels come. `rows` were learned before these."""
+        _track(self.state, (1 - self.level) / 2, *late, targets, rows)
+
+    def figures(self) -> dict[str, float]:
+        judged = self.state[JUDGED] or math.nan
+        return {
+            "level": self.level,
+            "coverage": float(self.state[COVERED] / judged),
+            "mean_width": float(self.state[WIDTHS] / judged),
+        }
