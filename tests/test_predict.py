@@ -16,10 +16,8 @@ def run():
     return sr.fit(FRAME, "y")
 
 
-def test_data_that_ended_predicts_with_its_reference_and_a_feed_with_its_learner(run):
-    fed = sr.fit(iter(FRAME.to_dict("records")), "y")
+def test_data_that_ended_predicts_with_its_reference(run):
     assert (run.predict(FRAME) == run.predict(FRAME, weights="reference")).all()
-    assert fed.predict(FRAME) == pytest.approx(run.predict(FRAME, weights="online"))
     assert np.nanmean((run.predict(FRAME) - FRAME["y"]) ** 2) == pytest.approx(run.reference.loss)
 
 

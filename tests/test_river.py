@@ -26,7 +26,7 @@ def test_rivers_own_checks_pass_with_none_skipped(kind):
 
 def test_one_many_and_native_are_one_algorithm():
     X, y = regression(500)
-    frame, expected = frame_of(X, y).drop(columns="y"), sr.LMS().fit(X, y).predict(X)
+    frame, expected = frame_of(X, y).drop(columns="y"), sr.LMS(delay=0).fit(X, y).predict(X)
     one = LMSRegressor()
     for x, target in zip(frame.to_dict("records"), y, strict=True):
         one.learn_one(x, target)

@@ -49,7 +49,7 @@ def lasting() -> None:
     for stream in streams():
         split = len(stream.frame) * 4 // 5
         history, rest = stream.frame[:split], slice(split, None)
-        run = sr.fit(iter([history]), **stream.options)
+        run = sr.fit(iter(history.to_dict("records")), **stream.options)
         exact = stream.loss(sr.solve(history, **stream.options).predict(stream.frame[rest]), rest)
         defaults.append(stream.loss(run.predict(stream.frame[rest]), rest) / exact)
         onlines.append(stream.loss(run.predict(stream.frame[rest], weights="online"), rest) / exact)

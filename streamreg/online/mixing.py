@@ -131,7 +131,8 @@ def _count_new_rows(head: Pointer, mix: Pointer) -> None:
     mix[f.JUDGED] = kept * mix[f.JUDGED] + new
     mix[f.ERROR_SQUARES] = kept * mix[f.ERROR_SQUARES] + mix[f.NEW_SQUARES]
     mix[f.PAIRS] = kept * mix[f.PAIRS] + (new - 1) * mix[f.NEW_SQUARES]
-    mix[f.PAIR_PRODUCTS] = kept * mix[f.PAIR_PRODUCTS] + mix[f.NEW_ERRORS] ** 2 - mix[f.NEW_SQUARES]
+    products = mix[f.NEW_ERRORS] ** 2 - mix[f.NEW_SQUARES] if new > 1 else 0.0  # one row would leave rounding errors
+    mix[f.PAIR_PRODUCTS] = kept * mix[f.PAIR_PRODUCTS] + products
     if head[f.HAS_RESIDUALS]:
         share = min(new / min(mix[f.JUDGED], _LEVEL_ROWS), 1.0)
         level = mix[f.LEVEL] + (mix[f.NEW_SQUARES] / new - mix[f.LEVEL]) * share

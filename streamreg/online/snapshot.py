@@ -52,7 +52,10 @@ def judge_snapshot(call: Pointer, model: Model, row: Row, y: float, weight: floa
     if count(lanes) > 1 and age >= (0.75 * head[f.HORIZON] if head[f.HORIZON] > 0 else _JUDGED_FROM * span):
         margin = total(get(head, f.LASTING, lanes) * margins)
         costs = penalties_of(model, row, lanes) if model.penalised else like(0.0, lanes)
-        mixing.judge(head, shift(head, f.LASTING_MIX), margins, 0.0, margin, y, weight, costs)
+        # A base that had just started again was at its worst, and would make the other lanes look too good.
+        was_restarted = head[f.FRESH_SHARE] < 1 and head[f.AGE] <= age + 2 * f.RESTART_AGE
+        if head[f.HORIZON] > 0 or not was_restarted:
+            mixing.judge(head, shift(head, f.LASTING_MIX), margins, 0.0, margin, y, weight, costs)
         add_errors(head, margins, y, weight)
     if not row.is_usual and call[f.AT_AHEAD]:
         unclip(floats_at(call[f.AT_COLUMNS]), call[f.PADDED], call[f.WIDTH_OF], row.raw)

@@ -220,8 +220,10 @@ class Weights:
         return slots
 
     def follows_order(self) -> bool:
-        """Whether the blend rests on the lanes that track drift."""
-        return not self.head[f.LR] and self.head[f.BLEND : f.BLEND + f.WATCH + 1].sum() < 0.8
+        """Whether the predictions rest on the lanes that track drift, or a change has made it start again."""
+        head = self.head
+        steady_share = head[f.BLEND : f.BLEND + f.WATCH + 1].sum()
+        return not head[f.LR] and (steady_share < 0.8 or head[f.FRESH_SHARE] < 1)
 
     def diverged(self) -> StreamregError:
         return StreamregError(

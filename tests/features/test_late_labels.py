@@ -15,7 +15,7 @@ def test_late_labels_match_a_loop_that_holds_rows_across_a_restart(tmp_path_fact
     events = [(i, {"id": f"r{i}", "a": X[i, 0], "b": X[i, 1]}) for i in range(150)]
     events += [(i + delay + 0.5, {"id": f"r{i}", "y": y[i]}) for i in range(150) if i % 10]
     records = [record for _, record in sorted(events, key=lambda event: event[0])]
-    learner, held, answers, errors = sr.LMS(), {}, {}, []
+    learner, held, answers, errors = sr.LMS(lr=0.01, standardize=False), {}, {}, []
     for record in records:
         if "y" not in record:
             held[record["id"]] = row = [[record["a"], record["b"]]]
@@ -28,7 +28,7 @@ def test_late_labels_match_a_loop_that_holds_rows_across_a_restart(tmp_path_fact
     folder = tmp_path_factory.mktemp("late")
     for part in records[:cut], records[cut:]:
         options = {"out": folder / "m", "resume": True, "predictions": folder / "p.csv", "chunk_rows": chunk_rows}
-        run = sr.fit(part, "y", id="id", hold=hold, **options)
+        run = sr.fit(part, "y", id="id", hold=hold, lr=0.01, standardize=False, **options)
     written = pd.read_csv(folder / "p.csv")
     assert dict(zip(written["id"], written["prediction"], strict=True)) == pytest.approx(answers, abs=1e-9)
     assert (run.rows["read"], run.rows["used"]) == (len(records), len(errors))
