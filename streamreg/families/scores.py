@@ -1,8 +1,21 @@
 """The figures by which predictions are judged, made from the means of `Family.row_scores`."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+
+from streamreg.families.curves import area_under_roc
+from streamreg.families.details import ClassDetails, Details
+
+
+class Difference(NamedTuple):
+    """Of a figure between two models, with its derivatives by the arguments of `Scores.differences`."""
+
+    value: float
+    by_loss: float = 0.0
+    by_second: float = 0.0
+    by_variance: float = 0.0
 
 
 class Scores:
@@ -11,6 +24,8 @@ class Scores:
     r2_label: str  # of an exact fit
     labels: dict[str, str]  # of the further figures, by their keys
     last_metric: str  # by which the last target is judged
+    detail_labels: dict[str, str] = {}  # of the figures that only `score` gives
+    costs = frozenset(["loss"])  # the figures that are better when lower
 
     def last_target(self, mean_score: float) -> float:
         """The last-target baseline's figure, from the mean of its row scores."""
@@ -27,10 +42,19 @@ class Scores:
         """The figures that need the rows themselves."""
         raise NotImplementedError
 
+    def differences(self, loss: float, second_score: float, variance: float) -> dict[str, Difference]:
+        """Between two models, given the differences of their means and the targets' variance."""
+        return {"loss": Difference(loss, by_loss=1.0)}
+
+    def details(self, models: int) -> Details:
+        """What gathers the other figures of so many models, over any number of rows."""
+        return Details()
+
 
 class ErrorScores(Scores):
     metric, label, r2_label, last_metric = "mse", "MSE", "R²", "mse"
     labels = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+    costs = frozenset(["loss", "rmse", "mae"])
 
     def of_means(self, loss: float, second_score: float) -> dict[str, float]:
         return {"rmse": loss**0.5, "mae": second_score}
@@ -44,10 +68,18 @@ class ErrorScores(Scores):
         loss = (shares * (targets - predictions) ** 2).sum()
         return self.of_spread(float(loss), float(variance))
 
+    def differences(self, loss: float, second_score: float, variance: float) -> dict[str, Difference]:
+        r2 = Difference(math.nan)
+        if variance > 0:
+            r2 = Difference(-loss / variance, by_loss=-1 / variance, by_variance=loss / variance / variance)
+        mae = Difference(second_score, by_second=1.0)
+        return super().differences(loss, second_score, variance) | {"mae": mae, "r2": r2}
+
 
 class ClassScores(Scores):
     metric, label, r2_label, last_metric = "log_loss", "log-loss", "McFadden R²", "accuracy"
     labels = {"accuracy": "accuracy", "auc": "AUC"}
+    detail_labels = {"average_precision": "avg precision"}
 
     def last_target(self, mean_score: float) -> float:
         return 1 - mean_score
@@ -61,9 +93,9 @@ class ClassScores(Scores):
         negatives = np.bincount(ranks, weights * (1 - targets))
         return {"auc": area_under_roc(positives, negatives)}
 
+    def differences(self, loss: float, second_score: float, variance: float) -> dict[str, Difference]:
+        accuracy = Difference(second_score, by_second=1.0)
+        return super().differences(loss, second_score, variance) | {"accuracy": accuracy}
 
-def area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float:
-    """From the weight of each class at each prediction, in rising order. A tie counts half."""
-    negatives_below = negatives.cumsum() - negatives / 2
-    pairs = float(positives.sum() * negatives.sum())
-    return float((positives * negatives_below).sum()) / pairs if pairs else math.nan
+    def details(self, models: int) -> Details:
+        return ClassDetails(models)

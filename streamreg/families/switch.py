@@ -52,3 +52,16 @@ def predict(family: Family, weights: Linear, block: Block) -> np.ndarray:
     if not family.has_residuals:
         _margins_to_means(family.code, values)
     return values
+
+
+@kernel
+def _losses(code: int, targets: np.ndarray, predictions: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(targets)):
+        out[0, i], _, _, out[1, i] = row_scores(code, targets[i], predictions[i], 0.0, 0.0, 0)
+
+
+def losses(family: Family, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """The reported loss of each prediction, and below it the second score."""
+    out = np.empty((2, len(targets)))
+    _losses(family.code, targets, predictions, out)
+    return out
