@@ -85,7 +85,7 @@ def test_each_flag_is_a_keyword(name):
     assert flags == inspect.signature(getattr(sr, name)).parameters.keys() - {"callback", "progress"}
 
 
-@pytest.mark.parametrize("command", ["", "fit", "solve", "predict", "show", "merge"])
+@pytest.mark.parametrize("command", ["", "fit", "solve", "predict", "score", "show", "merge"])
 def test_help_shows_no_python_types(cli, command):
     status, out, _ = cli(*command.split(), "--help")
     assert (status, out.startswith("Usage: streamreg")) == (0, True)
@@ -97,7 +97,8 @@ def test_each_public_parameter_is_documented():
 
     public = [getattr(sr, name) for name in sr.__all__] + [getattr(river, name) for name in river.__all__]
     functions = [item for item in public if item not in (sr.Run, sr.Solution, sr.StreamregError)]
-    functions += [sr.Run.predict, sr.Run.save, sr.LMS.fit, sr.LMS.score, sr.LogisticSGD.partial_fit, sr.Moments.update]
+    functions += [sr.Run.predict, sr.Run.score, sr.Run.save]
+    functions += [sr.LMS.fit, sr.LMS.score, sr.LogisticSGD.partial_fit, sr.Moments.update]
     for function in functions:
         for name in inspect.signature(function).parameters.keys() - {"self"}:
             assert re.search(rf"\b{name}\b", function.__doc__), (function, name)

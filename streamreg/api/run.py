@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.api.keywords import SourceLike, documented, reader_from
+from streamreg.api.score import score_models
 from streamreg.core import atomic
 from streamreg.core.arrays import to_block
 from streamreg.core.atomic import PathLike
@@ -139,6 +140,39 @@ class Run:
         if not predictor.keep and interval is None:
             return np.concatenate([columns["prediction"].to_numpy(zero_copy_only=False) for columns in parts])
         return pa.concat_tables(map(pa.table, parts), promote_options="permissive").to_pandas()
+
+    @documented(
+        against="Runs or model files to compare with, on the rows that all can use.",
+        weights='"online" or "reference". By default, those that `predict` uses.',
+    )
+    def score(
+        self,
+        source: SourceLike,
+        *,
+        against: "Run | PathLike | Sequence[Run | PathLike]" = (),
+        weights: str | None = None,
+        chunk_rows: int | None = None,
+        scheduler: Any = None,
+        on_error: str | None = None,
+        na: Sequence[str] = (),
+        format: str | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        kafka_config: PathLike | None = None,
+    ) -> dict[str, Any]:
+        """This model's figures on rows that have targets, such as `loss`, and `r2` or `auc`.
+
+        The result also has `rows`, `weights` and the figures of a `constant`. `against` has those of each other
+        model, with the `difference` of this one from it.
+        """
+        keywords = locals()
+        others = against if isinstance(against, list | tuple) else [against]
+        models = [model._state if isinstance(model, Run) else model for model in [self, *others]]
+        report = score_models(models, keywords)
+        own, *compared = report.pop("models")
+        del own["path"]
+        return own | report | {"against": compared}
 
     @documented(path="Where to write it, in place of any file that is there.")
     def save(self, path: PathLike) -> None:

@@ -210,6 +210,37 @@ def predict(
     print(f"predicted {counts['rows']:,} rows with the {WEIGHTS[counts['weights']]}{blank}", file=sys.stderr)
 
 
+@_command("streamreg score fare.model later.csv", "streamreg score new.model 'trips/*.parquet' --against old.model")
+def score(
+    model_file: o.ModelFile,
+    source: o.Sources,
+    against: o.Against = None,
+    weights: o.Weights = None,
+    json: o.Json = False,
+    chunk_rows: o.ChunkRows = None,
+    scheduler: o.Scheduler = None,
+    on_error: o.OnError = None,
+    na: o.Na = None,
+    format: o.Format = None,
+    delimiter: o.Delimiter = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
+    kafka_config: o.KafkaConfig = None,
+) -> None:
+    """Judge a saved model on rows that have targets, beside a constant and other models."""
+    keywords = _keywords(locals())
+    from streamreg.api.score import score_models
+    from streamreg.monitor import words
+
+    report = score_models([model_file, *(against or [])], {"source": source, **keywords})
+    if json:
+        print(words.to_json(report, 2))
+        return
+    from streamreg.monitor import score_view, terminal
+
+    score_view.print_scores(terminal.console(stderr=False), report)
+
+
 @_command("streamreg show fare.model --html fare.html")
 def show(
     model_file: o.ModelFile,

@@ -1,14 +1,20 @@
 """The one way from a piece of a source to a Block. Every verb takes it, so all treat a row alike."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from streamreg.core.block import Block
+from streamreg.core.tally import Tally
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parsed, Parser
 from streamreg.features.schema import Schema
-from streamreg.sources.base import Batch, Piece, Request
+from streamreg.sources.base import Batch, Piece, Request, folded
+
+_UNUSABLE_BY_ANOTHER = "unusable by another model"
 
 
 class Purpose(enum.Enum):
@@ -67,3 +73,57 @@ class Decoder:
         """All the steps on one thread."""
         parsed = self.complete(self.following(encoder).parse(piece), encoder)
         return None if parsed is None else self.encode(parsed, encoder)
+
+
+class JointChunk(NamedTuple):
+    blocks: list[Block]  # the same rows, for each model
+    tally: Tally
+
+
+@dataclass
+class JointDecoder:
+    """Reads a piece once for several fixed models, and keeps the rows that all of them could have learned."""
+
+    schemas: list[Schema]
+    skips_bad_rows: bool
+    request: Request = field(init=False)
+
+    def __post_init__(self) -> None:
+        requests = [schema.request(learning=True) for schema in self.schemas]
+        columns = tuple(dict.fromkeys(name for request in requests for name in request.columns))
+        # A column that any model takes as it is spelt must not be parsed by the source.
+        verbatim = {folded(name) for request in requests for name in request.columns if name not in request.numeric}
+        numeric = frozenset(name for name in columns if folded(name) not in verbatim)
+        self.request = Request(columns, numeric, ignored=requests[0].ignored - set(map(folded, columns)))
+
+    def decode(self, piece: Piece, encoders: Sequence[Encoder]) -> JointChunk | None:
+        batch = piece.read(self.request)
+        if batch is None or not batch.rows:
+            return None
+        parses = [Parser(schema, self.skips_bad_rows).parse(batch) for schema in self.schemas]
+        blocks = [encoder.encode(parsed, grow=False) for encoder, parsed in zip(encoders, parses, strict=True)]
+        tally = parses[0].tally
+        if len(parses) == 1:
+            return JointChunk(blocks, tally)
+        masks = [_used_rows(parsed) for parsed in parses]
+        shared = np.logical_and.reduce(masks)
+        tally.skip(_UNUSABLE_BY_ANOTHER, tally.used - int(shared.sum()))
+        if examples := _further_examples(parses):
+            tally.examples[_UNUSABLE_BY_ANOTHER] = examples
+        for index, mask in enumerate(masks):
+            if not np.array_equal(mask, shared):
+                blocks[index] = blocks[index].take(shared[mask])
+        return JointChunk(blocks, tally)
+
+
+def _further_examples(parses: list[Parsed]) -> list[str]:
+    """Of the bad rows that only the later models met."""
+    own, *others = [[example for found in parsed.tally.examples.values() for example in found] for parsed in parses]
+    return list(dict.fromkeys(example for examples in others for example in examples if example not in own))
+
+
+def _used_rows(parsed: Parsed) -> np.ndarray:
+    """A mask of the batch's rows."""
+    mask = np.zeros(parsed.tally.read, bool)
+    mask[slice(None) if parsed.rows is None else parsed.rows] = True
+    return mask

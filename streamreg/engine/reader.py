@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from streamreg.core.errors import StreamregError
-from streamreg.engine.decoding import Chunk, Decoder, Purpose
+from streamreg.engine.decoding import Chunk, Decoder, JointDecoder, Purpose
 from streamreg.engine.scheduler import Scheduler
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parsed
@@ -69,7 +69,9 @@ class Reader:
             if len(labels.names) >= 2 or is_stopped():
                 break
 
-    def pieces(self, decoder: Decoder, position: Position, counted: bool = False) -> Iterator[Piece | None]:
+    def pieces(
+        self, decoder: Decoder | JointDecoder, position: Position, counted: bool = False
+    ) -> Iterator[Piece | None]:
         """The pieces after `position`, or None while a feed is quiet. If `counted`, each knows its rows."""
         request = replace(decoder.request, remote=self.scheduler.remote, counted=counted)
         return self.source.pieces(request, position)

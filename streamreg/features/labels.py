@@ -70,6 +70,11 @@ class Labels:
             return 0
         return 1
 
+    def agrees_with(self, other: "Labels") -> bool:
+        """Whether both have the same positive class and the same negative one, however they are spelt."""
+        pairs = zip(self.summary().values(), other.summary().values(), strict=True)
+        return all(_identity(ours or "") == _identity(theirs or "") for ours, theirs in pairs)
+
     def summary(self) -> dict[str, str | None]:
         names: list[str | None] = [*self.names, None, None]
         return {"negative": names[1 - self.positive], "positive": names[self.positive]}

@@ -322,6 +322,11 @@ class Schema:
     def with_na(self, words: Sequence[str]) -> "Schema":
         return replace(self, vocabulary=self.vocabulary.with_na(words))
 
+    def for_scoring(self, weight: str | None) -> "Schema":
+        """A schema that needs only the columns of a prediction, the target and this column of weights."""
+        recipes = list(filter(self.is_ready, self.recipes))
+        return replace(self, recipes=recipes, open=False, weight=weight, id=None, time=None)
+
     def union(self, other: "Schema") -> "Schema":
         """A schema that knows the columns of both. Where they differ, this one decides."""
         union = copy.deepcopy(self)

@@ -1,0 +1,126 @@
+"""`score`: saved models on rows with targets. Workers predict, and their results are summed in order."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.tally import Tally
+from streamreg.engine.decoding import JointDecoder
+from streamreg.engine.parallel.predicting import check_keys
+from streamreg.engine.parallel.rivals import Rival
+from streamreg.engine.reader import Reader
+from streamreg.engine.summary import spell
+from streamreg.features.schema import Schema
+from streamreg.model.model import Model
+from streamreg.monitor import words
+from streamreg.monitor.scorecard import Judged, Scorecard, judge
+from streamreg.sources.base import Piece, Source, folded
+from streamreg.sources.opening import leading
+from streamreg.sources.position import Position
+
+_OVERFLOW = "no finite prediction"
+
+
+class Scored(NamedTuple):
+    judged: Judged
+    tally: Tally
+
+
+@dataclass
+class Scorer:
+    models: list[Model]
+    constant: float
+
+    def score_piece(self, decoder: JointDecoder, piece: Piece) -> Scored | None:
+        if (decoded := decoder.decode(piece, [model.encoder for model in self.models])) is None:
+            return None
+        blocks, tally = decoded
+        targets, weights = blocks[0].target, blocks[0].row_weights()
+        predictions = np.array([model.predict(block) for model, block in zip(self.models, blocks, strict=True)])
+        is_finite = np.isfinite(predictions).all(axis=0)
+        if not is_finite.all():
+            tally.skip(_OVERFLOW, int((~is_finite).sum()))
+            targets, weights = targets[is_finite], weights[is_finite]
+            predictions = predictions.compress(is_finite, axis=1)
+        return Scored(judge(self.models[0].family, targets, weights, predictions, self.constant), tally)
+
+
+@dataclass
+class _Totals:
+    card: Scorecard
+    tally: Tally = field(default_factory=Tally)
+
+    def add(self, piece: Piece, scored: Scored | None) -> None:
+        self.tally.merge(Tally(sum(piece.lost.values()), piece.lost))
+        if scored is not None:
+            self.tally.merge(scored.tally)
+            self.card.add(scored.judged)
+
+
+def score(reader: Reader, rivals: Sequence[Rival], is_stopped: Callable[[], bool]) -> dict[str, Any]:
+    """What `score --json` prints, for the rows up to the source's end or until `is_stopped`."""
+    first = rivals[0]
+    scorer = Scorer([rival.model for rival in rivals], first.mean_target)
+    totals = _Totals(Scorecard(first.model.family.scores, len(rivals)))
+    with reader:
+        decoder = _decoder(reader, [model.encoder.schema for model in scorer.models], is_stopped)
+        check_keys(reader.source, decoder.request)
+        pieces = takewhile(lambda _: not is_stopped(), reader.pieces(decoder, Position()))
+        calls = (None if piece is None else (piece, (scorer, decoder, piece)) for piece in pieces)
+        with closing(reader.scheduler.ordered(Scorer.score_piece, calls)) as results:
+            for piece, scored in filter(None, results):
+                totals.add(piece, scored)
+    _check_used(totals.tally, first.model.encoder.schema, reader.source)
+    return _report(rivals, totals, decoder.schemas[0].weight)
+
+
+def _decoder(reader: Reader, schemas: list[Schema], is_stopped: Callable[[], bool]) -> JointDecoder:
+    """Rows have the weights of the first model's column, if the source has it, for all models alike."""
+    first, *others = [schema.for_scoring(weight=None) for schema in schemas]
+    decoder = JointDecoder([first, *others], reader.skips_bad_rows)
+    weight = schemas[0].weight
+    if weight is None:
+        return decoder
+    request = replace(decoder.request, others=True, new_keys=True, numeric=frozenset())
+    batches = leading(reader.source, request, False, is_stopped)
+    if folded(weight) not in {folded(name) for batch in batches for name in batch.columns}:
+        return decoder
+    return JointDecoder([schemas[0].for_scoring(weight), *others], reader.skips_bad_rows)
+
+
+def _check_used(tally: Tally, schema: Schema, source: Source) -> None:
+    if not tally.read:
+        raise StreamregError(f"{source.name} has no rows; it needs a header and at least one row of data")
+    if not tally.used:
+        examples = [example for found in tally.examples.values() for example in found]
+        hint = examples[0] if examples else f"each needs a value in the column {excerpt(schema.target)}"
+        raise StreamregError(f"no row could be scored ({words.rows_line(tally.summary())}); {hint}")
+
+
+def _report(rivals: Sequence[Rival], totals: _Totals, weight_column: str | None) -> dict[str, Any]:
+    card, first = totals.card, rivals[0]
+    schema = first.model.encoder.schema
+    rows = totals.tally.summary()
+    rows["skipped"].setdefault("missing target", 0)
+    models = []
+    for index, rival in enumerate(rivals):
+        figures = {"path": rival.path, "weights": rival.model.source, **card.figures(index)}
+        if index:
+            figures["difference"] = {key: found._asdict() for key, found in card.differences(index).items()}
+        models.append(figures)
+    report: dict[str, Any] = {"target": spell(schema.response), "rows": rows, "model": first.model.family.name}
+    if schema.labels is not None:
+        report["classes"] = schema.labels.summary()
+    report |= {
+        "metric": card.scores.metric,
+        "weight": schema.weight and {"column": schema.weight, "used": weight_column is not None},
+        "models": models,
+        "constant": {"prediction": first.mean_target, **card.of_constant()},
+        "skipped_examples": totals.tally.examples,
+    }
+    return words.finite(report)
