@@ -114,8 +114,8 @@ def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     rows.append(["baseline: mean", ahead["constant"], "", mean["progressive"], mean["rolling"]])
     rows.append([last_label, "", "", last["progressive"], last["rolling"]])
     cells = [[cell if isinstance(cell, str) else number(cell, 5) for cell in row] for row in rows]
-    progressive, rolling = f"progressive, {_lateness(online['delay'])}", f"last {online['window_rows']:,} rows"
-    return [family_scores.label, "later rows", "in-sample", progressive, rolling], cells
+    progressive, rolling = f"progressive,\n{_lateness(online['delay'])}", f"last\n{online['window_rows']:,} rows"
+    return [family_scores.label, "later\nrows", "in-sample", progressive, rolling], cells
 
 
 def comparable(summary: dict[str, Any]) -> tuple[float, dict[str, float]]:
