@@ -172,7 +172,7 @@ def _online(run: Document) -> Document:
     snapshots = zip(trail["rows"], trail["weights"], strict=True)
     metrics = _metrics(run["metrics"])
     return {
-        "learner": _learner(run["online"]["weights_"], run["ended"]),
+        "learner": _learner(run["online"]["weights_"], metrics["target_mean"], run["ended"]),
         "metrics": metrics,
         "drift": {**_named(_DRIFT, drift["state"]), "scores": drift["recent"]},
         "snapshots": [{"row": row, "weights": _weights(weights)} for row, weights in snapshots],
@@ -193,7 +193,7 @@ def _online(run: Document) -> Document:
     }
 
 
-def _learner(weights: Document, ended: bool) -> Document:
+def _learner(weights: Document, mean_target: float, ended: bool) -> Document:
     """Its one blend becomes both mixes, and its carried residual joins the intercept, so it predicts as it did."""
     head, width, lanes = weights["head"], weights["width"], weights["dense"].shape[2]
     order = _LANE_ORDER if lanes > 1 else [0]
@@ -214,9 +214,10 @@ def _learner(weights: Document, ended: bool) -> Document:
         "started": weights["started"],
         "scalars": {
             **scalars,
-            **_filled("carry lag rescale_at snapshot next_snapshot span_rows span_unit", 0.0),
+            **_filled("carry lag unusual_error rescale_at snapshot next_snapshot span_rows span_unit", 0.0),
             "age": scalars["refreshed"],
             "fresh_share": 1.0,
+            "target_sum": mean_target * scalars["rows"],
         },
         "lanes": {
             **vectors,
@@ -226,7 +227,7 @@ def _learner(weights: Document, ended: bool) -> Document:
         **_filled("tracking_mix lasting_mix", mix),
         "columns": {
             **_named(_COLUMN_FIELDS, weights["columns"][:, :width]),
-            **_filled("excess window_count window_mean window_squares", np.zeros(width)),
+            **_filled("excess wild window_count window_mean window_squares", np.zeros(width)),
         },
         "numeric": _named(_PLANES, weights["dense"][:, :width, order]) | {"snapshot": 0.0},
         "missing": terms(weights["gaps"]),

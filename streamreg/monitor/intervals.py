@@ -14,8 +14,9 @@ import numpy as np
 from streamreg.core import forecasts as fc
 from streamreg.core.jit import inline, kernel
 
-SIZE, LOWER_FACTOR, UPPER_FACTOR, ERRORS, JUDGED, COVERED, WIDTHS = range(7)
-FIELDS = 7
+SIZE, WILD_RUN, LOWER_FACTOR, UPPER_FACTOR, ERRORS, JUDGED, COVERED, WIDTHS = range(8)
+FIELDS = 8
+_WILD, _LONGEST_WILD_RUN = 10, 3  # an error of so many times the size is capped, unless more such come in a row
 _FIRST_ERRORS = 10  # before which there are no bounds
 _NORMAL_MEAN_SIZE = math.sqrt(2 / math.pi)
 
@@ -24,7 +25,7 @@ _NORMAL_MEAN_SIZE = math.sqrt(2 / math.pi)
 def _adapt(factor: float, missed: bool, miss_rate: float, lag: float) -> float:
     """Slower when labels are late: a miss then tells of a bound that has since moved."""
     rate = min(math.sqrt(0.05 / miss_rate) / (lag + 20), 0.1)
-    return min(max(factor * math.exp(rate * (missed - miss_rate)), 1e-3), 1e3)
+    return min(max(factor * math.exp(rate * (missed - miss_rate)), 0.1), 100.0)
 
 
 @kernel
@@ -57,8 +58,10 @@ def _track(
         if forecast[fc.SCORED_ROWS] >= 3:  # before that, the learner had not begun
             state[ERRORS] += 1
             error = abs(y - prediction)
-            if state[SIZE] > 0 and state[ERRORS] > _FIRST_ERRORS:  # one wild error must not widen them for long
-                error = min(error, 10 * state[SIZE])
+            is_wild = error > _WILD * state[SIZE] > 0 and state[ERRORS] > _FIRST_ERRORS
+            state[WILD_RUN] = state[WILD_RUN] + 1 if is_wild else 0
+            if 0 < state[WILD_RUN] <= _LONGEST_WILD_RUN:
+                error = _WILD * state[SIZE]
             state[SIZE] += (error - state[SIZE]) / min(state[ERRORS] / 2 + 0.5, 50 + 4 * lag)
 
 

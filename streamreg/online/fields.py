@@ -68,27 +68,29 @@ RUNNING = SETTINGS + 13
     NORM,  # mean squared norm of a row
     NORM_SUM,
     MEAN_WEIGHT,
+    TARGET_SUM,  # for a loss whose curvature depends on the mean
     LARGEST_TARGET,
     SCALE,  # of the residuals
     ERROR_BOUND,
     CLIPPED_RUN,
+    UNUSUAL_ERROR,  # the base's largest since the last refresh, on a row with a clipped or missing value
     RESIDUAL,
     CARRY,  # the share of the last residual that the next prediction keeps
     LAG,  # how many labels come between a prediction and its own, lately
     FIRST_TARGET,
     SECOND_TARGET,
     GATED,  # 0 once raw values need no check but that they are finite
-) = range(RUNNING, RUNNING + 25)
+) = range(RUNNING, RUNNING + 27)
 HEAD = (GATED // WIDTH + 1) * WIDTH
 RESTART_AGE = 256.0
 
 # `columns` has these rows, with one value for each dense column: first what each row needs,
 MEAN, INVERSE, GATE, SUM, SQUARES, Z = range(6)
 # then the rest of its scale, the range of its first values, and its moments over the window under way.
-SD, BOUND, EXCESS, COUNT, ABSENT, CENTRE, RECENT = range(6, 13)
-TRIAL, LOW, HIGH = range(13, 16)
-WINDOW_COUNT, WINDOW_MEAN, WINDOW_SQUARES = range(16, 19)
-COLUMN_FIELDS = 19
+SD, BOUND, EXCESS, WILD, COUNT, ABSENT, CENTRE, RECENT = range(6, 14)
+TRIAL, LOW, HIGH = range(14, 17)
+WINDOW_COUNT, WINDOW_MEAN, WINDOW_SQUARES = range(17, 20)
+COLUMN_FIELDS = 20
 MIN_BOUND = 5.0  # standardised values are clipped here, until larger ones recur
 
 # `dense` has these planes, with the lanes of each column side by side. A weight is its VALUE moved towards

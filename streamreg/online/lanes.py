@@ -6,6 +6,7 @@ import numpy as np
 
 from streamreg.core.jit import helper, inline
 from streamreg.core.simd import WIDTH, Lanes, Pointer, fma, get, if_less, lane, magnitude, total
+from streamreg.families import switch
 from streamreg.online import fields as f
 
 # A dense rate is (steady + fading / age^power) / mean‖z‖², so 1 would fit a typical row at once. Sparse terms take
@@ -23,6 +24,7 @@ _STEADY, _FADING, _POWER, _SHARE, _BOOST, _BIAS, _BIAS_FADING = np.array(
     ]
 ).T.copy()
 _WATCH_ROWS = 1500  # that the watch lane takes to follow a change
+_FLAT_CURVATURE, _FLAT_GAIN = 0.02, 0.12
 AVERAGING = 2.0  # the average weights row t by t, so it forgets the start
 
 
@@ -38,6 +40,16 @@ def blended(blend: Lanes, weights: Lanes) -> float:
     return 0.0 if total(if_less(0.0, magnitude(weights), 0.0, blend)) > 0.5 else total(blend * weights)
 
 
+@inline
+def _flatness(head: Pointer) -> float:
+    """A rare class leaves the loss nearly flat. The base must then step by the count of that class, not of the rows."""
+    if head[f.HAS_RESIDUALS]:
+        return 1.0
+    mean_target = (head[f.TARGET_SUM] + 0.5) / (head[f.ROWS] + 1)
+    curvature = switch.curvature(int(head[f.FAMILY]), mean_target)
+    return max(_FLAT_GAIN * (1 / curvature - 1 / _FLAT_CURVATURE), 1.0)
+
+
 @helper
 def set_rates(head: Pointer) -> None:
     rows, gain, norm = head[f.AGE], head[f.GAIN], head[f.NORM] + 1
@@ -51,4 +63,7 @@ def set_rates(head: Pointer) -> None:
         head[f.SLOT_RATE + k] = rate * _SHARE[k]
         head[f.SLOT_BOOST + k] = gain * _BOOST[k]
         head[f.BIAS_RATE + k] = head[f.INTERCEPT] * (rate + gain * (_BIAS[k] + _BIAS_FADING[k] / (rows + 1)))
+    flatness = _flatness(head)
+    head[f.RATE + f.BASE] = min(head[f.RATE + f.BASE] * flatness, max(head[f.RATE + f.BASE], 1 / norm))
+    head[f.BIAS_RATE + f.BASE] *= flatness
     head[f.FRESH_SHARE] = rows / head[f.ROWS] if rows else 1.0

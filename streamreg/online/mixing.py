@@ -32,6 +32,7 @@ from streamreg.online import fields as f
 
 _CARRY = f.BASE
 _MEMORY = 10_000.0  # rows
+_JUDGED_SHARE = 0.2  # about how many of the rows judge a user's delay
 _LEVEL_ROWS = 512.0
 _LEVEL_RANGE = 9.0  # the unit follows the mean squared error only past this factor, so loud spells count for more
 _WILD, _WILD_IF_ROBUST = 10.0, 2.0  # in units; a row with a larger error counts for less
@@ -91,7 +92,7 @@ def remix(head: Pointer) -> None:
     """
     tracking, lasting = shift(head, f.TRACKING_MIX), shift(head, f.LASTING_MIX)
     if head[f.HORIZON] > 0:  # the lasting mix is judged at the user's delay, and gives all predictions
-        _solve(head, lasting, _tracking_ridge(lasting, head[f.HORIZON]), 0.0)
+        _solve(head, lasting, _tracking_ridge(lasting, _JUDGED_SHARE * head[f.HORIZON]), 0.0)
         _publish(lasting, shift(head, f.BLEND))
     else:
         _solve(head, tracking, _tracking_ridge(tracking, head[f.LAG] + head[f.BATCH] - 1), 0.0)

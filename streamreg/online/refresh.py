@@ -34,7 +34,7 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
     penalties, unit = like(0.0, lanes), 1.0
     for j in range(width):
         column, term = shift(columns, j), shift(dense, j * k)
-        moved, stretch, kept = absorb(head, column, padded, is_rescaling)
+        moved, stretch, kept = absorb(head, column, padded, term[f.VALUE * plane + f.BASE], is_rescaling)
         value, threshold = get(term, f.VALUE * plane, lanes), get(term, f.THRESHOLD * plane, lanes)
         bias += shrunk(value, threshold) * moved  # a new mean must not move the predictions
         put(term, f.VALUE * plane, (averaged(head, value, share) if k > 1 else value) * kept)
@@ -59,5 +59,5 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
     put(head, f.PENALTY, penalties)
     if is_rescaling:
         head[f.RESCALE_AT] = 0.0
-    head[f.REFRESHED] = rows
+    head[f.REFRESHED], head[f.UNUSUAL_ERROR] = rows, 0.0
     head[f.NEXT_REFRESH] = rows + min(max(rows // 32, 1.0), _MOST_ROWS) if head[f.SCALED] else np.inf

@@ -1,7 +1,8 @@
 """After a lasting change, the base describes rows that no longer matter. It then starts again from a better lane.
 
 The test is each lane's squared error on rows well ahead of the last snapshot. A season can favour a fast lane too,
-but leaves its errors in runs, so the more those are correlated, the larger the margin by which it must win.
+but leaves its errors in runs, so the more those are correlated, the larger the margin by which it must win. That does not
+hold if it also wins clearly within the runs: then the slopes have changed.
 """
 
 from streamreg.core.jit import helper, inline
@@ -13,6 +14,7 @@ from streamreg.online import mixing
 _LEAST_ROWS = 128  # that are judged in a span
 _RUN_ROWS = 8  # whose errors are summed, to tell their correlation
 _LEAST_RATIO, _RATIO_IF_CORRELATED = 1.25, 16.0
+_RATIO_WITHIN_RUNS = 2.0
 _LEAST_CLASS_ERROR = 0.01  # squared: a spell without the rarer class proves nothing
 _RESCALE_ROWS = 1024
 
@@ -34,6 +36,12 @@ def add_errors(head: Pointer, margins: Lanes, y: float, weight: float) -> None:
     put(head, f.RUN_ERRORS, run)
 
 
+@inline
+def _within_runs(head: Pointer, k: int) -> float:
+    """A lane's squared errors about the mean of each run."""
+    return head[f.SPAN_SQUARES + k] - head[f.RUN_SQUARES + k] / _RUN_ROWS
+
+
 @helper
 def restart_if_outdated(call: Pointer) -> None:
     never_inline()
@@ -48,6 +56,8 @@ def restart_if_outdated(call: Pointer) -> None:
     squares = head[f.SPAN_SQUARES + best] + 1e-200
     correlation = max(head[f.RUN_SQUARES + best] / squares - 1, 0.0) / (_RUN_ROWS - 1)
     needed = _LEAST_RATIO + _RATIO_IF_CORRELATED * correlation
+    if head[f.HAS_RESIDUALS] and _within_runs(head, f.BASE) > _RATIO_WITHIN_RUNS * _within_runs(head, best):
+        needed = _LEAST_RATIO
     if head[f.L1] + head[f.L2] > 0 or head[f.HORIZON] > 0:  # a lane may win by shrinking less, or by being near
         needed *= 4
     if head[f.SPAN_SQUARES + f.BASE] > needed * (squares + floor):

@@ -26,6 +26,9 @@ from streamreg.online import fields as f
 
 _TRIAL_ROWS = 32
 _BOUND_GROWTH = 3.0  # at each refresh, so that a burst of wild values passes before the bound has followed it
+_WILD = 10.0  # times the bound
+_WILD_RUN, _WILD_SHARE = 1024, 0.25  # so many wild values beyond this share of the rows are a lasting change
+_USEFUL = 0.1  # a weight, in residual scales
 _WINDOW_ROWS, _SHORT_WINDOW_ROWS = 8192, 256
 _MISFIT = 3.0
 _COLLAPSE = 1 / 16  # a window whose spread is less than this share of the scale sets a new one
@@ -153,13 +156,14 @@ def _unusual(head: Pointer, column: Pointer, n: int, x: float, learning: bool, c
         column[f.LOW * n], column[f.HIGH * n] = min(column[f.LOW * n], x), max(column[f.HIGH * n], x)
     z, bound = (x - column[f.MEAN * n]) * column[f.INVERSE * n], column[f.BOUND * n]
     column[f.EXCESS * n] = max(column[f.EXCESS * n], abs(z))
+    column[f.WILD * n] += abs(z) > _WILD * bound
     column[f.GATE * n] = -1.0 if column[f.TRIAL * n] > 1 else column[f.BOUND * n]
     return clamp(z, bound)
 
 
 @inline
-def absorb(head: Pointer, column: Pointer, n: int, after_change: bool) -> tuple[float, float, float]:
-    """Fold the rows since the last refresh into a column's mean and deviation.
+def absorb(head: Pointer, column: Pointer, n: int, weight: float, after_change: bool) -> tuple[float, float, float]:
+    """Fold the rows since the last refresh into a column's mean and deviation. The base gives it this `weight`.
 
     Returns how far the mean moved and the new deviation, both in units of the old deviation, and the factor for
     the column's weights. That keeps the predictions as they were, unless the scale has jumped: then weights that
@@ -176,10 +180,24 @@ def absorb(head: Pointer, column: Pointer, n: int, after_change: bool) -> tuple[
     change = 0.0, 1.0, 1.0
     if sd > 0:
         bound = column[f.BOUND * n]
-        column[f.BOUND * n] = max(bound, min(column[f.EXCESS * n], _BOUND_GROWTH * bound))
+        if not _has_false_readings(head, column, n, weight):
+            column[f.BOUND * n] = max(bound, min(column[f.EXCESS * n], _BOUND_GROWTH * bound))
         change = _rescale(head, column, n, before, after_change)
+    column[f.WILD * n] = min(max(column[f.WILD * n] - _WILD_SHARE * new, 0.0), 2.0 * _WILD_RUN)
     column[f.SUM * n] = column[f.SQUARES * n] = column[f.ABSENT * n] = column[f.EXCESS * n] = 0.0
     return change
+
+
+@inline
+def _has_false_readings(head: Pointer, column: Pointer, n: int, weight: float) -> bool:
+    """Whether a useful column has just had wild values that the target did not follow, such as a sensor's error code.
+
+    If those widened the bound each time that they recurred, the scale would lose sight of the true readings.
+    """
+    excess, scale = column[f.EXCESS * n], head[f.SCALE] if head[f.HAS_RESIDUALS] else 1.0
+    is_wild = excess > _WILD * column[f.BOUND * n] and column[f.WILD * n] < min(_WILD_RUN, column[f.COUNT * n] / 4)
+    is_useful = abs(weight) > _USEFUL * scale and head[f.LR] == 0
+    return is_wild and is_useful and abs(weight) * excess > 4 * head[f.UNUSUAL_ERROR]
 
 
 @inline

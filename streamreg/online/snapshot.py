@@ -15,6 +15,7 @@ from streamreg.online.scaling import unclip
 
 _LONGEST_SPAN = 4096.0  # rows between snapshots
 _JUDGED_FROM = 0.4  # of a span: earlier rows are too near the snapshot to tell what lasts
+_NEAR = 0.06  # a user's delay is judged at distances within this share of it
 _ALL_ROWS_UNTIL = 16_384
 _CYCLE, _SAMPLED = 61, 16  # a prime, so that the sample meets each phase of a season
 
@@ -37,7 +38,7 @@ def take_snapshot(call: Pointer, model: Model, lanes: Lanes) -> None:
     put(head, f.LASTING_SNAPSHOT, get(head, f.LASTING, lanes))
     head[f.SNAPSHOT] = rows
     if head[f.HORIZON] > 0:
-        head[f.NEXT_SNAPSHOT] = rows + math.floor(1.25 * head[f.HORIZON]) + 1
+        head[f.NEXT_SNAPSHOT] = rows + math.floor((1 + _NEAR) * head[f.HORIZON]) + 1
     else:  # four in each doubling of the rows
         span = min(max(2.0 ** math.floor(math.log2(rows + 1)) / 4, 4.0), _LONGEST_SPAN)
         head[f.NEXT_SNAPSHOT] = (rows // span + 1) * span
@@ -49,7 +50,7 @@ def judge_snapshot(call: Pointer, model: Model, row: Row, y: float, weight: floa
     never_inline()
     head, margins = model.head, snapshot_margins(model, row, lanes)
     age, span = head[f.ROWS] - head[f.SNAPSHOT], head[f.NEXT_SNAPSHOT] - head[f.SNAPSHOT]
-    if count(lanes) > 1 and age >= (0.75 * head[f.HORIZON] if head[f.HORIZON] > 0 else _JUDGED_FROM * span):
+    if count(lanes) > 1 and age >= ((1 - _NEAR) * head[f.HORIZON] if head[f.HORIZON] > 0 else _JUDGED_FROM * span):
         margin = total(get(head, f.LASTING, lanes) * margins)
         costs = penalties_of(model, row, lanes) if model.penalised else like(0.0, lanes)
         # A base that had just started again was at its worst, and would make the other lanes look too good.

@@ -58,7 +58,7 @@ def _run(call: Pointer, lanes: Lanes) -> float:
         if model.batched and head[f.IN_BATCH] == 0:
             _open_batch(head, dense, plane, lanes)
         # A stream's own predictions are clipped alike, whenever their labels come. Those on request are linear.
-        row = read_row(call, i, learning, auto and call[f.AT_FORECASTS] != 0)
+        row = read_row(call, i, learning, auto and (call[f.AT_FORECASTS] != 0 or head[f.HORIZON] > 0))
 
         margins, blend = margins_of(model, row, lanes), get(head, f.BLEND_SERVED if model.batched else f.BLEND, lanes)
         mixed = total(blend * margins if auto else margins)
@@ -178,8 +178,11 @@ def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, ble
             return like(0.0, own)
         limit = error_bound(head, y - (total(blend * own) if model.batched else mixed))
         errors = clamp(y - own, smaller(get(head, f.PATIENCE, own) * head[f.SCALE], limit))
+        if not row.is_usual:
+            head[f.UNUSUAL_ERROR] = max(head[f.UNUSUAL_ERROR], abs(y - lane(own, f.BASE)))
         residual = clamp(y - mixed, min(head[f.ROBUST_THRESHOLD], 4.0) * head[f.SCALE])
     else:
+        head[f.TARGET_SUM] += y
         if now == 0 and head[f.INTERCEPT]:
             own = like(switch.first_margin(family, y), own)
             put(head, f.BIAS, own)

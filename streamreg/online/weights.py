@@ -251,6 +251,7 @@ class Weights:
         """Make it as if the other class had been the positive one from the start."""
         self.head[f.BIAS : f.BIAS_SNAPSHOT + WIDTH] *= -1
         self.head[f.RESIDUAL] *= -1
+        self.head[f.TARGET_SUM] = self.rows - self.head[f.TARGET_SUM]
         self.dense[[f.VALUE, f.VALUE_SERVED, f.WEIGHT_SNAPSHOT]] *= -1
         for table in self.gaps, self.levels, self.typical:
             for which in f.TERM_VALUE, f.TERM_VALUE_SERVED, f.TERM_SNAPSHOT:

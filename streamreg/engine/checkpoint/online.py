@@ -53,6 +53,7 @@ _SEGMENTS = {
 _LATEST = {"edge": h.EDGE, "online_error": h.ONLINE_ERROR, "reference_error": h.REFERENCE_ERROR}
 _INTERVALS = {
     "error_size": intervals.SIZE,
+    "wild_run": intervals.WILD_RUN,
     "lower_factor": intervals.LOWER_FACTOR,
     "upper_factor": intervals.UPPER_FACTOR,
     "errors": intervals.ERRORS,
