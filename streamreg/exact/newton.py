@@ -14,6 +14,8 @@ from streamreg.exact.system import Fit, System
 from streamreg.families.base import Family
 
 NORMAL_MAD = 0.6744897501960817
+_PATIENCE = 5  # steps that overshot, before each further one gets a line search
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass
@@ -49,15 +51,28 @@ def minimise(
     steps: int = 100,
 ) -> Outcome:
     """Damped Newton steps from `model`, until one gains less than `tolerance` of mean loss."""
-    accepted, least, outcome, gains = model, math.inf, None, []
-    for _ in range(steps):
+
+    def evaluate(model: Linear) -> tuple[Expansion, System, float]:
         expansion = expand(model)
         system = System(expansion.moments, every_level, plain=plain)
-        before = _penalty(system, system.weights_of(model), l1, l2)
+        return expansion, system, _penalty(system, system.weights_of(model), l1, l2)
+
+    def objective_at(model: Linear) -> float:
+        expansion, _, penalty = evaluate(model)
+        assert expansion.loss is not None
+        return expansion.loss / plain.weight + penalty
+
+    accepted, least, outcome, gains, overshoots = model, math.inf, None, [], 0
+    for _ in range(steps):
+        expansion, system, before = evaluate(model)
         if expansion.loss is not None:
             objective = expansion.loss / plain.weight + before
             if outcome is not None and not objective <= least * (1 + 1e-13):
-                model = accepted.towards(model, 0.3)
+                overshoots += 1
+                if overshoots <= _PATIENCE:
+                    model = accepted.towards(model, 0.3)
+                else:
+                    model = _line_search(objective_at, (accepted, model), (least, objective), 0.1 / plain.rows)
                 continue
             accepted, least = model, objective
         fit = system.solve(l1, l2)
@@ -71,6 +86,31 @@ def minimise(
             break
     assert outcome is not None
     return outcome
+
+
+def _line_search(
+    objective: Callable[[Linear], float], ends: tuple[Linear, Linear], at_ends: tuple[float, float], tolerance: float
+) -> Linear:
+    """The best model between two, by golden section, until the objective is level to within `tolerance`.
+
+    A row with a wild value puts a corner in the loss. Shorter steps only zigzag towards it; this lands on it.
+    """
+    start, end = ends
+    fractions = [0.0, 1 - _GOLDEN, _GOLDEN, 1.0]
+    values = [at_ends[0], *(objective(start.towards(end, fraction)) for fraction in fractions[1:3]), at_ends[1]]
+    for _ in range(100):
+        if max(values) - min(values) <= tolerance:
+            break
+        if values[2] < values[1]:
+            del fractions[0], values[0]
+            place, share = 2, _GOLDEN
+        else:
+            del fractions[3], values[3]
+            place, share = 1, 1 - _GOLDEN
+        fractions.insert(place, fractions[0] + share * (fractions[-1] - fractions[0]))
+        values.insert(place, objective(start.towards(end, fractions[place])))
+    best = min((1, 2), key=values.__getitem__)
+    return start.towards(end, fractions[best])
 
 
 def _penalty(system: System, weights: np.ndarray, l1: float, l2: float) -> float:

@@ -22,6 +22,8 @@ Reweigh = Callable[[Block], tuple[Block, np.ndarray]]
 Pass = Callable[[Reweigh], tuple[Accumulator, np.ndarray]]
 _BINS, _FINEST = 8192, 1e-9
 _LEAP = 64  # steps
+# The last gain of a refit: for a likelihood in the summed loss of rows of weight 1, and otherwise in squared scales.
+_LIKELIHOOD_TOLERANCE, _ROBUST_TOLERANCE = 0.01, 1e-6
 
 
 @dataclass
@@ -60,6 +62,25 @@ class _RobustStep:
         clipped_sums = newton.clipped_sums(sizes, weights, self.family.threshold * self.scale)
         working = self.family.working_response(block.target, margins, weights, self.scale)
         return block.retarget(working.targets, working.weights), np.concatenate([clipped_sums, *histogram])
+
+
+@dataclass
+class Problem:
+    """What a one-pass fit set out to minimise."""
+
+    family: Family
+    plain: Accumulator
+    l1: float
+    l2: float
+    every_level: bool
+
+    def refit(self, read: Pass, start: Linear, scale: float) -> newton.Outcome:
+        """To well within the standard errors, though not to the last digit."""
+        family, plain = self.family, self.plain
+        if family.is_robust:
+            return m_estimate(family, plain, read, self.l1, self.l2, start, scale, _ROBUST_TOLERANCE)
+        tolerance = _LIKELIHOOD_TOLERANCE / plain.rows
+        return maximum_likelihood(family, plain, read, self.l1, self.l2, start, tolerance, self.every_level)
 
 
 def _median(histogram: np.ndarray) -> float:

@@ -2,24 +2,38 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
-from streamreg.exact import newton, passes, solvers
+from streamreg.exact import audit, newton, outliers, passes, repair, solvers
 from streamreg.exact.accumulator import Accumulator
-from streamreg.exact.audit import Findings, Sample
+from streamreg.exact.blockwise import BlockExpansion, BlockObjective
+from streamreg.exact.sample import Sample
 from streamreg.exact.solution import Solution
 from streamreg.exact.system import System
-from streamreg.families.base import Family, WorkingResponse
+from streamreg.families.base import Family
 
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 1 << 23
 # By how much of its loss a fit may be off, as far as its check can tell, and still be exact enough or of use.
 _SMALL_MISFIT, _LARGE_MISFIT = 0.003, 0.02
-_REFINED_TOLERANCE = 1e-6
 _PARALLEL_WIDTH = 48
+
+
+def _share(part: float, whole: float) -> float:
+    """Of a whole that is 0 where the rows are fitted exactly."""
+    return part / whole if whole else 0.0
+
+
+class _Checked(NamedTuple):
+    """A fit to all rows so far, and what the sample says of it."""
+
+    outcome: newton.Outcome
+    misfit: float  # by how much it may be off, as a share of its loss
+    is_of_sample: bool = False
 
 
 @dataclass
@@ -42,9 +56,9 @@ class Reference:
     sample: Sample = field(default_factory=Sample)  # of the rows since a run last ended
     earlier_weights: Linear | None = None  # at which the rows before that were expanded, on average,
     earlier_weight: float = 0.0  # how much those rows weigh,
-    earlier_excess: float = 0.0  # and the excess loss that their checks found
+    earlier_excess: float = 0.0  # and the excess loss that the last check left
     cut_blocks: int = 0  # that the end of a run cut short
-    misfit: float = 0.0  # that the last `finish` found, as a share of the loss
+    needs_passes: bool = False  # as the last `finish` found
 
     @classmethod
     def start(
@@ -103,61 +117,51 @@ class Reference:
         self.earlier_excess *= factor
         return block.retarget(block.target, np.maximum(block.row_weights() * remaining, 1e-300))
 
-    def _weaken_prior(self, block: Block) -> None:
-        """The prior is on standardised weights. A wild value inflates its column's scale, and the prior with it."""
-        if not (self.family.prior_precision and block.width) or self.l2 or len(block) < 100:
-            return
-        values = np.array([column[:: len(block) // 256 + 1] for column in block.dense])
-        values.sort(axis=1)  # missing values come last
-        present = np.isfinite(values).sum(axis=1)
-        low, high = (
-            np.take_along_axis(values, (present * share).astype(int)[:, None], 1)[:, 0] for share in (0.02, 0.98)
-        )
-        with np.errstate(all="ignore"):
-            ratios = (high - low) / self.moments.spreads()[1, 1:]  # about 4 for most columns
-        self.prior_share = float(np.clip(ratios[ratios > 0].min(initial=1.0), 1e-100, 1.0) ** 2)
-
     def _absorb(self, terms: list[Term] | None, tolerance: float | None = None) -> newton.Outcome:
         """Take the buffered rows in. `terms` and a `tolerance` are given for a step whose fit is reported."""
-        plain, block = self.moments, None
+        plain, block, is_wild = self.moments, None, np.zeros(0, bool)
         if self.buffer:
             block = self._discount(self.buffer[0] if len(self.buffer) == 1 else joined(self.buffer))
         weight_before = plain.weight
         if block is not None:
             plain.add(block)
-            self._weaken_prior(block)
+            is_wild = self._note_wild_rows(block)
         self.buffer = []
         if self.weights is None:
             start = newton.starting_point(self.family, plain, self.l1, self.l2)
         else:
             start = self.weights.towards(newton.constant(plain), 0)
-        offset_before, scale_sums_before = self.loss_offset, self.scale_sums
-        expanded: tuple[np.ndarray, float, WorkingResponse] | None = None  # the block's margins, scale and response
-
-        def expand(model: Linear) -> newton.Expansion:
-            nonlocal expanded
-            moments, loss, scale = self.curvature.copy().named(terms), offset_before, self._scale()
-            if weight_before and not self.family.is_robust:
-                loss += moments.mse(model)[0] * moments.weight / 2
-            if block is not None:
-                margins, weights = model.margins(block), block.row_weights()
-                if self.family.is_robust:
-                    self.scale_sums = self._scale_sums(scale_sums_before, np.abs(block.target - margins), weights)
-                    scale = self._scale()
-                working = self.family.working_response(block.target, margins, weights, scale)
-                moments.add(block.retarget(working.targets, working.weights))
-                loss += working.loss
-                self.loss_offset = offset_before + working.loss - working.quadratic
-                expanded = margins, scale, working
-            return newton.Expansion(moments, None if self.family.is_robust else loss, scale)
-
         # A block need only be expanded near the optimum. The last step then goes the rest of the way.
-        tolerance = tolerance or 3e-4 * (plain.weight - weight_before) / plain.weight
-        outcome = newton.minimise(expand, start, plain, self.l1, self.ridge(), self._is_penalised, tolerance, 60)
-        if block is not None and expanded is not None:
-            self.sample = self.sample.with_block(block, *expanded)
-        self.curvature, self.weights = outcome.expansion.moments, outcome.model
+        last_gain = tolerance or 3e-4 * (plain.weight - weight_before) / plain.weight
+
+        def minimise(objective: BlockObjective, start: Linear) -> newton.Outcome:
+            penalties = self.l1, self.ridge()
+            return newton.minimise(objective.expand, start, plain, *penalties, self._is_penalised, last_gain, 60)
+
+        curvature = self.curvature.named(terms)
+        objective = BlockObjective(self.family, block, plain.weight, curvature, self.loss_offset, self.scale_sums)
+        if is_wild.any() and not is_wild.all() and not self.family.is_robust:
+            # Until a wild row lies far out, its curvature makes each step so short that the fit seems to have ended.
+            tame = minimise(objective.without(is_wild), start).model
+            start = tame.towards(newton.constant(plain), 0)
+        outcome = minimise(objective, start)
+
+        last = outcome.expansion
+        assert isinstance(last, BlockExpansion)
+        if block is not None and last.rows is not None:
+            self.sample = self.sample.with_block(block, last.rows, last.scale, is_wild)
+        self.curvature, self.weights = last.moments, outcome.model
+        self.loss_offset, self.scale_sums = last.loss_offset, last.scale_sums
         return outcome
+
+    def _note_wild_rows(self, block: Block) -> np.ndarray:
+        """Give their mask, and weaken the prior. It is on standardised weights, so an inflated scale inflates it."""
+        usual_rows = block if len(block) >= outliers.LEAST_ROWS else self.sample.rows
+        if usual_rows is None or len(usual_rows) < outliers.LEAST_ROWS or not usual_rows.width:
+            return np.zeros(len(block), bool)
+        ranges = outliers.Ranges.of(usual_rows)
+        self.prior_share = ranges.deflation(self.moments.spreads()[1, 1:]) ** 2
+        return ranges.wild_rows(block)
 
     @property
     def _is_penalised(self) -> bool:
@@ -165,12 +169,6 @@ class Reference:
 
     def _scale(self) -> float:
         return float(self.scale_sums[0]) / self.moments.weight if self.family.is_robust else 1.0
-
-    def _scale_sums(self, before: np.ndarray, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """With those of a block whose residuals have these sizes."""
-        scale_sum = np.median(sizes) / newton.NORMAL_MAD * weights.sum()
-        scale = (before[0] + scale_sum) / self.moments.weight
-        return before + [scale_sum, *newton.clipped_sums(sizes, weights, self.family.threshold * scale)]
 
     def swap_classes(self) -> None:
         """While all rows so far are of one class."""
@@ -187,7 +185,7 @@ class Reference:
     def weights_now(self, terms: list[Term]) -> Linear:
         """The fit to all rows so far, without its statistics."""
         if not self.family.is_quadratic:
-            return self.copy()._absorb(terms, 1e-4).model
+            return self.copy()._checked_fit(terms, None, 1e-4).outcome.model
         system = System(self.moments.named(terms), self._is_penalised)
         return system.linear(system.solve(self.l1, self.l2).weights)
 
@@ -203,80 +201,119 @@ class Reference:
         if self.family.is_quadratic:
             return solvers.solve(self.moments.named(terms), self.l1, self.l2)
         self.cut_blocks += bool(self.buffer)
-        outcome = self._absorb(terms, 1e-12)
-        findings = self._check(outcome.model, rival)
-        error = max(findings.excess_loss + self.earlier_excess, abs(findings.misstated_loss))
-        self.misfit = error / findings.loss if findings.loss > 0 else 0.0
-        solution = self._solution(outcome, findings.misstated_loss)
-        solution.unreliable = not self.misfit <= _LARGE_MISFIT
+        outcome, misfit, is_of_sample = self._checked_fit(terms, rival, 1e-12)
+        self.needs_passes = is_of_sample or not misfit <= _SMALL_MISFIT
+        loss = self._real_loss(outcome.model)
+        self.earlier_excess = min(misfit, 1e6) * self._yardstick(loss, outcome.expansion.scale)
+        if is_of_sample:
+            self._adopt(outcome)
+        self.loss_offset += loss - self._quadratic_loss(outcome.model)
+
+        solution = self._solution(outcome, loss)
+        solution.unreliable = not misfit <= _LARGE_MISFIT
+        if is_of_sample:  # the curvature does not tell the noise of the sample
+            solution.stderr, solution.intercept_stderr = dict.fromkeys(solution.coef, math.nan), math.nan
+            solution.covariance_root = None
         return solution
 
+    def refine(self, terms: list[Term], rival: Linear | None, read: passes.Pass) -> Solution:
+        """After `finish`: expand all rows afresh, in as many passes as it takes."""
+        outcome = self._problem(terms).refit(read, self._best_start(rival), self._scale())
+        self._adopt(outcome)
+        self.sample, self.needs_passes = Sample(), False
+        self.earlier_weights, self.earlier_weight, self.earlier_excess = outcome.model, self.moments.weight, 0.0
+        return self._solution(outcome, self._quadratic_loss(outcome.model))
+
+    def forget_rows(self) -> None:
+        """After `finish`, which has noted what the sample shows."""
+        if self.sample.rows is None or self.weights is None:
+            return
+        new_share = 1 - self.earlier_weight / self.moments.weight
+        self.earlier_weights = (self.earlier_weights or self.weights).towards(self.weights, new_share)
+        self.earlier_weight, self.sample = self.moments.weight, Sample()
+
+    def _checked_fit(self, terms: list[Term], rival: Linear | None, tolerance: float) -> _Checked:
+        """The one-pass fit, or a fit to the sample where that is nearer the optimum."""
+        outcome = self._absorb(terms, tolerance)
+        one_pass = _Checked(outcome, self._misfit(outcome, rival))
+        if one_pass.misfit <= _SMALL_MISFIT or not self._is_all_sampled:
+            return one_pass
+        repaired = repair.fit_sample(self.sample, self._problem(terms), self._best_start(rival), self._scale())
+        if repaired is None:
+            return one_pass
+        weights, scale = repaired.outcome.model, repaired.outcome.expansion.scale
+        misfit = _share(repaired.excess_loss, self._yardstick(self._real_loss(weights), scale))
+        return one_pass if one_pass.misfit <= misfit else _Checked(repaired.outcome, misfit, is_of_sample=True)
+
+    def _misfit(self, outcome: newton.Outcome, rival: Linear | None) -> float:
+        family, sample, weights, scale = self.family, self.sample, outcome.model, self._scale()
+        excess = self.earlier_excess
+        if not outcome.converged:
+            excess += outcome.gains[-1] * self.moments.weight
+        if sample.rows is not None:
+            excess += audit.excess_loss(sample, family, weights, scale)
+            if self.earlier_weights is not None:  # those rows are gone, so the later ones stand in for them
+                stand_in = audit.excess_loss(sample, family, weights, scale, self.earlier_weights)
+                excess += stand_in * self.earlier_weight / sample.weight
+            if rival is not None and self._is_all_sampled and not (family.is_robust or self._is_penalised):
+                excess = max(excess, sample.loss(family, weights, scale) - sample.loss(family, rival, scale))
+        loss = self._real_loss(weights)
+        misstated = abs(loss - self._quadratic_loss(weights))
+        return _share(max(excess, misstated), self._yardstick(loss, scale))
+
     @property
-    def needs_passes(self) -> bool:
-        return not self.misfit <= _SMALL_MISFIT
+    def _is_all_sampled(self) -> bool:
+        return self.sample.rows is not None and self.earlier_weights is None
 
     def _quadratic_loss(self, weights: Linear) -> float:
         return self.loss_offset + float(self.curvature.mse(weights)[0]) * self.curvature.weight / 2
 
-    def _check(self, weights: Linear, rival: Linear | None) -> Findings:
-        family, sample, whole_loss = self.family, self.sample, self._quadratic_loss(weights)
-        if sample.rows is None:
-            return Findings(0.0, 0.0, whole_loss)
-        misstated, excess, loss = sample.check(family, weights, self._scale())
-        if self.earlier_weights is not None:  # those rows are gone, so the later ones stand in for them
-            earlier = sample.check(family, weights, self._scale(), self.earlier_weights)
-            excess += earlier.excess_loss * self.earlier_weight / sample.weight
-        if rival is not None and not (family.is_robust or self._is_penalised):
-            excess = max(excess, loss - sample.loss(family, rival))
-        # A fit that is nearly perfect is not judged on the crumbs of loss that remain.
-        least = 0.0 if family.has_residuals else 10 * self.moments.weight / self.moments.rows
-        return Findings(misstated, excess, max(whole_loss + misstated, least))
+    def _real_loss(self, weights: Linear) -> float:
+        """Summed, as far as the sample can tell. A robust fit needs none, since it reports its MSE."""
+        loss, plain = self._quadratic_loss(weights), self.moments
+        if self.sample.rows is None or self.family.is_robust:
+            return loss
+        totals = audit.Totals(loss, plain.weight, plain.spreads()[0, 0] * plain.weight)
+        return loss + audit.misstated_loss(self.sample, self.family, weights, totals if self._is_all_sampled else None)
 
-    def _solution(self, outcome: newton.Outcome, misstated_loss: float) -> Solution:
+    def _yardstick(self, loss: float, scale: float) -> float:
+        """The summed loss that a misfit is a share of."""
+        plain = self.moments
+        if self.family.is_robust:  # on the scale of its loss, but no outlier can swamp it
+            return scale**2 * plain.weight / 2
+        # A fit that is nearly perfect is not judged on the crumbs of loss that remain.
+        return max(loss, 10 * plain.weight / plain.rows)
+
+    def _problem(self, terms: list[Term]) -> passes.Problem:
+        return passes.Problem(self.family, self.moments.named(terms), self.l1, self.ridge(), self._is_penalised)
+
+    def _best_start(self, rival: Linear | None) -> Linear:
+        assert self.weights is not None
+        if self.sample.rows is None or self.family.is_robust:
+            return self.weights
+        starts = [self.weights, newton.starting_point(self.family, self.moments, self.l1, self.l2)]
+        if rival is not None:
+            starts.append(rival)
+        return min(starts, key=lambda weights: self.sample.loss(self.family, weights, 1.0))
+
+    def _adopt(self, outcome: newton.Outcome) -> None:
+        """Put one expansion of all rows in place of the blocks' own."""
+        expansion = outcome.expansion
+        self.curvature, self.weights, self.loss_offset = expansion.moments, outcome.model, 0.0
+        if expansion.loss is not None:
+            self.loss_offset = expansion.loss - self._quadratic_loss(outcome.expanded_at)
+        if expansion.clipped_sums is not None:
+            self.scale_sums = np.array([expansion.scale * self.moments.weight, *expansion.clipped_sums])
+
+    def _solution(self, outcome: newton.Outcome, loss: float) -> Solution:
         weight = self.moments.weight
         if self.family.is_robust:
             clipped, inside = self.scale_sums[1:] / weight
             solution = newton.robust_solution(self.family, outcome, self.l1, self.l2, clipped, inside)
         else:
-            loss = max(self._quadratic_loss(outcome.model) + misstated_loss, 0) / weight
-            solution = newton.likelihood_solution(self.family, outcome, loss, self.l1, self.l2)
+            solution = newton.likelihood_solution(self.family, outcome, max(loss, 0) / weight, self.l1, self.l2)
         solution.approximate = True
         return solution
-
-    def refine(self, terms: list[Term], rival: Linear | None, read: passes.Pass) -> Solution:
-        """After `finish`: expand all rows afresh, in as many passes as it takes."""
-        assert self.weights is not None
-        family, plain, start = self.family, self.moments.named(terms), self.weights
-        if family.is_robust:
-            outcome = passes.m_estimate(family, plain, read, self.l1, self.l2, start, self._scale(), _REFINED_TOLERANCE)
-            assert outcome.expansion.clipped_sums is not None
-            self.scale_sums = np.array([outcome.expansion.scale * plain.weight, *outcome.expansion.clipped_sums])
-        else:
-            if rival is not None and self.sample.rows is not None:
-                start = min(start, rival, key=lambda weights: self.sample.loss(family, weights))
-            tolerance = _REFINED_TOLERANCE * max(self._quadratic_loss(self.weights), 1.0) / plain.weight
-            outcome = passes.maximum_likelihood(
-                family, plain, read, self.l1, self.ridge(), start, tolerance, self._is_penalised
-            )
-        self.curvature, self.weights, self.loss_offset = outcome.expansion.moments, outcome.model, 0.0
-        if outcome.expansion.loss is not None:
-            self.loss_offset = outcome.expansion.loss - self._quadratic_loss(outcome.expanded_at)
-        self.sample, self.misfit = Sample(), 0.0
-        self.earlier_weights, self.earlier_weight, self.earlier_excess = outcome.model, plain.weight, 0.0
-        return self._solution(outcome, 0.0)
-
-    def forget_rows(self) -> None:
-        """After `finish`: keep only what the sample has shown."""
-        if self.sample.rows is None or self.weights is None:
-            return
-        findings, weight = self.sample.check(self.family, self.weights, self._scale()), self.moments.weight
-        self.loss_offset += findings.misstated_loss
-        self.earlier_excess += findings.excess_loss
-        if self.misfit > _LARGE_MISFIT:  # for whatever reason, and no later check can find that again
-            self.earlier_excess = max(self.earlier_excess, min(self.misfit, 1e6) * self._quadratic_loss(self.weights))
-        new_share = 1 - self.earlier_weight / weight
-        self.earlier_weights = (self.earlier_weights or self.weights).towards(self.weights, new_share)
-        self.earlier_weight, self.sample = weight, Sample()
 
     def mse(self, weights: Linear) -> float:
         """Of any weights, over all rows. NaN where the moments cannot tell."""

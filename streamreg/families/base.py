@@ -18,6 +18,10 @@ class WorkingResponse(NamedTuple):
     loss: float = 0.0  # that is minimised, summed at those margins
     quadratic: float = 0.0  # half the rows' weighted squared error there
 
+    def pulls(self, margins: np.ndarray) -> np.ndarray:
+        """Minus the derivative of each row's half squared error, at these margins."""
+        return self.weights * (self.targets - margins)
+
 
 class Family:
     """A loss on a margin, which is the intercept plus the weighted terms. The defaults are those of squared loss.
@@ -83,6 +87,10 @@ class Family:
     def start(self, mean_target: float) -> float:
         """The intercept that Newton's method starts from."""
         return mean_target
+
+    def losses(self, y: np.ndarray, margins: np.ndarray, scale: float) -> np.ndarray:
+        """Each row's share of the loss that is minimised, before its weight."""
+        return (y - margins) ** 2 / 2
 
     def working_response(
         self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray

@@ -11,6 +11,11 @@ class Huber(Family):
     learners = {"huber": 0.0}
     threshold = 1.345  # 95% efficient on normal noise
 
+    def losses(self, y: np.ndarray, margins: np.ndarray, scale: float) -> np.ndarray:
+        sizes = np.abs(y - margins)
+        clipped = np.minimum(sizes, self.threshold * scale)
+        return clipped * (sizes - clipped / 2)
+
     def working_response(
         self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray
     ) -> WorkingResponse:

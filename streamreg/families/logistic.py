@@ -73,6 +73,9 @@ class Logistic(Family):
         share = min(max(mean_target, 1e-3), 1 - 1e-3)
         return math.log(share / (1 - share))
 
+    def losses(self, y: np.ndarray, margins: np.ndarray, scale: float) -> np.ndarray:
+        return np.logaddexp(0.0, (1 - 2 * y) * margins)
+
     def working_response(
         self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray
     ) -> WorkingResponse:

@@ -6,20 +6,20 @@ from streamreg.core import limits
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.checks import require
 from streamreg.core.terms import PenaltyPath
-from streamreg.exact import audit
 from streamreg.exact.accumulate import DENSE
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.reference import Reference
+from streamreg.exact.sample import IMPORTANCE, MARGIN, PRIORITY, SCALE, Sample
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
 
 _SAMPLE_NOTES = {
-    "margin": audit.MARGIN,
-    "scale": audit.SCALE,
-    "importance": audit.IMPORTANCE,
-    "priority": audit.PRIORITY,
+    "margin": MARGIN,
+    "scale": SCALE,
+    "importance": IMPORTANCE,
+    "priority": PRIORITY,
 }
 
 
@@ -95,7 +95,7 @@ def read_reference(document: Document, family: Family, half_life: float | None) 
     )
 
 
-def _write_sample(sample: audit.Sample) -> Document | None:
+def _write_sample(sample: Sample) -> Document | None:
     if sample.rows is None or sample.notes is None:
         return None
     return {
@@ -107,14 +107,14 @@ def _write_sample(sample: audit.Sample) -> Document | None:
     }
 
 
-def _read_sample(document: Document | None) -> audit.Sample:
+def _read_sample(document: Document | None) -> Sample:
     if document is None:
-        return audit.Sample()
+        return Sample()
     rows = read_block(document["rows"])
     notes = np.empty((len(_SAMPLE_NOTES), len(rows)))
     for name, at in _SAMPLE_NOTES.items():
         notes[at] = document[name]
-    return audit.Sample(rows, notes, float(document["threshold"]), int(document["offered"]), float(document["pull"]))
+    return Sample(rows, notes, float(document["threshold"]), int(document["offered"]), float(document["pull"]))
 
 
 def write_block(block: Block) -> Document:

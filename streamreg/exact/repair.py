@@ -1,0 +1,68 @@
+"""A fit to the sample alone, for when the quadratics have failed and the rows cannot be read again."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.core.block import Block
+from streamreg.core.errors import StreamregError
+from streamreg.core.linear import Linear
+from streamreg.exact import newton, passes
+from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.sample import Sample
+
+_ROWS_PER_TERM = 20  # with fewer, the sample's own noise is more than a repair may leave
+
+
+class Repair(NamedTuple):
+    outcome: newton.Outcome
+    excess_loss: float  # over all rows, that is to be expected from fitting only some
+
+
+@dataclass
+class _PassInMemory:
+    rows: Block
+    plain: Accumulator
+
+    def __call__(self, reweigh: passes.Reweigh) -> tuple[Accumulator, np.ndarray]:
+        block, figures = reweigh(self.rows)
+        moments = Accumulator(self.plain.intercept, self.plain.standardize)
+        moments.add(block)
+        moments.rows = self.plain.rows
+        return moments.named(self.plain.terms), figures
+
+
+def fit_sample(sample: Sample, problem: passes.Problem, start: Linear, scale: float) -> Repair | None:
+    """None if the sample is too small for the terms, or has no fit. It must stand for all of the problem's rows."""
+    assert sample.rows is not None
+    rows, plain, family = sample.rows, problem.plain, problem.family
+    if len(rows) < _ROWS_PER_TERM * plain.size:
+        return None
+    weights = sample.weights() * (plain.weight / sample.weight)
+
+    def fit(row_weights: np.ndarray, start: Linear, scale: float) -> newton.Outcome:
+        return problem.refit(_PassInMemory(rows.retarget(rows.target, row_weights), plain), start, scale)
+
+    # A row that was sure to be kept is no source of noise, so it is in both halves.
+    is_sure, is_odd = sample.chances() == 1, np.arange(len(rows)) % 2 == 1
+    halves = [weights * np.where(is_sure, 1.0, np.where(half, 2.0, 1e-12)) for half in (is_odd, ~is_odd)]
+    try:
+        whole = fit(weights, start, scale)
+        scale = whole.expansion.scale
+        half_fits = [fit(half, whole.model, scale).model for half in halves]
+    except StreamregError:
+        return None
+    if whole.expansion.moments.size < plain.size:  # it lacks a rare level
+        return None
+
+    def losses(model: Linear) -> np.ndarray:
+        return family.losses(rows.target, model.margins(rows), scale)
+
+    # A half's fit has twice the excess on the other half, and the whole fit flatters itself by as much again as
+    # its own. So the gap is three times the excess, and half of it leaves room for its noise.
+    gaps = [
+        held_out @ (losses(model) - losses(whole.model))
+        for model, held_out in zip(half_fits, halves[::-1], strict=True)
+    ]
+    return Repair(whole, abs(float(np.mean(gaps))) / 2)
