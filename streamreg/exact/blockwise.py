@@ -38,7 +38,7 @@ class BlockObjective:
     def expand(self, model: Linear) -> BlockExpansion:
         family, block, moments = self.family, self.block, self.curvature.copy()
         loss, loss_offset, scale_sums, rows = self.loss_offset, self.loss_offset, self.scale_sums, None
-        if moments.rows and not family.is_robust:
+        if moments.weight and not family.is_robust:
             loss += moments.mse(model)[0] * moments.weight / 2
         if block is not None:
             margins, weights = model.margins(block), block.row_weights()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from streamreg.exact.system import Fit, System
 from streamreg.families.base import Family
 
 NORMAL_MAD = 0.6744897501960817
-_PATIENCE = 5  # steps that overshot, before each further one gets a line search
+_PATIENCE = 5  # times that a step is shortened, before it gets a line search
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -39,6 +39,11 @@ class Outcome:
     gains: list[float]  # what each step took off the mean loss
     converged: bool
 
+    def moved_to(self, model: Linear) -> "Outcome":
+        """With other weights nearby."""
+        weights = self.system.weights_of(model)
+        return replace(self, fit=replace(self.fit, weights=weights), model=self.system.linear(weights))
+
 
 def minimise(
     expand: Callable[[Linear], Expansion],
@@ -55,12 +60,12 @@ def minimise(
     def evaluate(model: Linear) -> tuple[Expansion, System, float]:
         expansion = expand(model)
         system = System(expansion.moments, every_level, plain=plain)
-        return expansion, system, _penalty(system, system.weights_of(model), l1, l2)
+        return expansion, system, penalty(system, system.weights_of(model), l1, l2)
 
     def objective_at(model: Linear) -> float:
-        expansion, _, penalty = evaluate(model)
+        expansion, _, penalised = evaluate(model)
         assert expansion.loss is not None
-        return expansion.loss / plain.weight + penalty
+        return expansion.loss / plain.weight + penalised
 
     accepted, least, outcome, gains, overshoots = model, math.inf, None, [], 0
     for _ in range(steps):
@@ -74,11 +79,11 @@ def minimise(
                 else:
                     model = _line_search(objective_at, (accepted, model), (least, objective), 0.1 / plain.rows)
                 continue
-            accepted, least = model, objective
+            accepted, least, overshoots = model, objective, 0
         fit = system.solve(l1, l2)
         stepped = system.linear(fit.weights)
         old, new = expansion.moments.mse(model, stepped) * (expansion.moments.weight / plain.weight / 2)
-        gain = old + before - new - _penalty(system, fit.weights, l1, l2)
+        gain = old + before - new - penalty(system, fit.weights, l1, l2)
         converged = gain <= max(tolerance * expansion.scale**2, 4e-16 * old) and expansion.settled
         gains.append(gain)
         model, outcome = stepped, Outcome(system, fit, stepped, expansion, model, gains, converged)
@@ -113,7 +118,7 @@ def _line_search(
     return start.towards(end, fractions[best])
 
 
-def _penalty(system: System, weights: np.ndarray, l1: float, l2: float) -> float:
+def penalty(system: System, weights: np.ndarray, l1: float, l2: float) -> float:
     if not (l1 or l2):
         return 0.0
     sizes = system.sizes(weights)

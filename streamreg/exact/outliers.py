@@ -5,14 +5,26 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.core.block import Block
+from streamreg.core.jit import kernel
+from streamreg.core.simd import floats_at
 
-LEAST_ROWS = 100  # from which the quantiles can be told
+_LEAST_ROWS = 10  # from which the quantiles can be told
 _PROBED_ROWS, _TAIL = 256, 0.02
+_DEVIATIONS_IN_RANGE = 4  # for most columns
 _WILD = 30  # usual ranges beyond the usual range
 
 
+@kernel
+def _mark_beyond(addresses: np.ndarray, stride: int, least: np.ndarray, most: np.ndarray, marks: np.ndarray) -> None:
+    for j in range(len(addresses)):
+        column, low, high = floats_at(addresses[j]), least[j], most[j]
+        for i in range(len(marks)):
+            x = column[i * stride]
+            marks[i] |= ((x < low) | (x > high)) & (abs(x) < np.inf)
+
+
 class Ranges(NamedTuple):
-    """Where nearly all of each column's values lie: about 4 standard deviations, for most columns."""
+    """Where nearly all of each column's values lie."""
 
     low: np.ndarray
     high: np.ndarray
@@ -24,7 +36,9 @@ class Ranges(NamedTuple):
         values[np.isinf(values)] = np.nan
         values.sort(axis=1)  # missing values come last
         present, columns = np.isfinite(values).sum(axis=1), np.arange(block.width)
-        low, high = (values[columns, (present * share).astype(int)] for share in (_TAIL, 1 - _TAIL))
+        tails = np.maximum(present * _TAIL, 1).astype(int)
+        tails[present < _LEAST_ROWS] = 0
+        low, high = values[columns, tails], values[columns, present - 1 - tails]
         return cls(low, high)
 
     def wild_rows(self, block: Block) -> np.ndarray:
@@ -32,14 +46,14 @@ class Ranges(NamedTuple):
         is_wild = np.zeros(len(block), bool)
         with np.errstate(over="ignore"):
             reaches = _WILD * (self.high - self.low)
-            for j in np.flatnonzero(reaches > 0):
-                column, least, most = block.dense[j], self.low[j] - reaches[j], self.high[j] + reaches[j]
-                if np.fmin.reduce(column) < least or np.fmax.reduce(column) > most:
-                    is_wild |= np.isfinite(column) & ((column < least) | (column > most))
+            reaches[reaches == 0] = np.inf
+            least, most = self.low - reaches, self.high + reaches
+        _mark_beyond(block.addresses[: len(least)], block.stride, least, most, is_wild)
         return is_wild
 
     def deflation(self, deviations: np.ndarray) -> float:
-        """The least ratio of a range to its column's standard deviation, up to 1."""
+        """The least share that a column's usual spread is of its standard deviation, or 1 if none is inflated."""
         with np.errstate(all="ignore"):
             ratios = (self.high - self.low) / deviations[: len(self.low)]
-        return float(np.clip(ratios[ratios > 0].min(initial=1.0), 1e-100, 1.0))
+        least = float(ratios[ratios > 0].min(initial=1.0))
+        return 1.0 if least == 1 else max(least / _DEVIATIONS_IN_RANGE, 1e-100)

@@ -73,6 +73,7 @@ class Problem:
     l1: float
     l2: float
     every_level: bool
+    sampled_rows: Block | None  # among them, those with a wild value
 
     def refit(self, read: Pass, start: Linear, scale: float) -> newton.Outcome:
         """To well within the standard errors, though not to the last digit."""
@@ -80,7 +81,16 @@ class Problem:
         if family.is_robust:
             return m_estimate(family, plain, read, self.l1, self.l2, start, scale, _ROBUST_TOLERANCE)
         tolerance = _LIKELIHOOD_TOLERANCE / plain.rows
-        return maximum_likelihood(family, plain, read, self.l1, self.l2, start, tolerance, self.every_level)
+        outcome = maximum_likelihood(family, plain, read, self.l1, self.l2, start, tolerance, self.every_level)
+        is_last_step_safe = not self.harms_a_row(outcome.expanded_at, outcome.model)  # no pass has tried it
+        return outcome if is_last_step_safe else outcome.moved_to(outcome.expanded_at)
+
+    def harms_a_row(self, start: Linear, end: Linear) -> bool:
+        """However short, a step can throw a row with a wild value far to the wrong side of a likelihood."""
+        if (rows := self.sampled_rows) is None or self.family.is_robust:
+            return False
+        before, after = (self.family.losses(rows.target, model.margins(rows), 1.0) for model in (start, end))
+        return bool((after > before + 1).any())
 
 
 def _median(histogram: np.ndarray) -> float:
@@ -109,7 +119,9 @@ def solve(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) 
         leap = outcome.expanded_at.towards(outcome.model, _LEAP)
         with suppress(StreamregError):
             beyond = maximum_likelihood(family, plain, read, l1, l2, leap, 1e-13)
-            if _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9:
+            is_better = _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9
+            has_turned_back = beyond.gains[0] > 1e-8  # under separation, there is nothing to gain out there
+            if is_better or has_turned_back:
                 outcome, is_unbounded = beyond, _keeps_gaining(beyond)
     solution = newton.likelihood_solution(family, outcome, _mean_loss(outcome, plain), l1, l2)
     solution.separation = is_unbounded

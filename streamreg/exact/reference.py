@@ -21,6 +21,7 @@ _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 1 << 23
 # By how much of its loss a fit may be off, as far as its check can tell, and still be exact enough or of use.
 _SMALL_MISFIT, _LARGE_MISFIT = 0.003, 0.02
 _PARALLEL_WIDTH = 48
+_FEW_ROWS = 100  # in a block, to tell its usual values by
 
 
 def _share(part: float, whole: float) -> float:
@@ -106,7 +107,8 @@ class Reference:
             return block
         factor = 2.0 ** (-len(block) / self.half_life)
         remaining = 2.0 ** (-np.arange(len(block) - 1, -1, -1) / self.half_life)
-        for moments in self.moments, self.curvature:
+        for moments in [self.moments] if self.family.is_quadratic else [self.moments, self.curvature]:
+            moments.extend(block.width, block.layout)  # before its rows are counted, or they would seem to lack columns
             moments.discount(factor)
             moments.rows += remaining.sum() - len(block)  # each row counts for as much as is left of it
             moments.log_weights = np.nan
@@ -156,8 +158,10 @@ class Reference:
 
     def _note_wild_rows(self, block: Block) -> np.ndarray:
         """Give their mask, and weaken the prior. It is on standardised weights, so an inflated scale inflates it."""
-        usual_rows = block if len(block) >= outliers.LEAST_ROWS else self.sample.rows
-        if usual_rows is None or len(usual_rows) < outliers.LEAST_ROWS or not usual_rows.width:
+        usual_rows = block
+        if self.sample.rows is not None and len(block) < _FEW_ROWS:
+            usual_rows = self.sample.rows
+        if not usual_rows.width:
             return np.zeros(len(block), bool)
         ranges = outliers.Ranges.of(usual_rows)
         self.prior_share = ranges.deflation(self.moments.spreads()[1, 1:]) ** 2
@@ -238,7 +242,7 @@ class Reference:
         one_pass = _Checked(outcome, self._misfit(outcome, rival))
         if one_pass.misfit <= _SMALL_MISFIT or not self._is_all_sampled:
             return one_pass
-        repaired = repair.fit_sample(self.sample, self._problem(terms), self._best_start(rival), self._scale())
+        repaired = repair.fit_sample(self.sample, self._problem(terms), outcome, self._best_start(rival))
         if repaired is None:
             return one_pass
         weights, scale = repaired.outcome.model, repaired.outcome.expansion.scale
@@ -285,7 +289,8 @@ class Reference:
         return max(loss, 10 * plain.weight / plain.rows)
 
     def _problem(self, terms: list[Term]) -> passes.Problem:
-        return passes.Problem(self.family, self.moments.named(terms), self.l1, self.ridge(), self._is_penalised)
+        plain = self.moments.named(terms)
+        return passes.Problem(self.family, plain, self.l1, self.ridge(), self._is_penalised, self.sample.rows)
 
     def _best_start(self, rival: Linear | None) -> Linear:
         assert self.weights is not None

@@ -33,7 +33,7 @@ class _PassInMemory:
         return moments.named(self.plain.terms), figures
 
 
-def fit_sample(sample: Sample, problem: passes.Problem, start: Linear, scale: float) -> Repair | None:
+def fit_sample(sample: Sample, problem: passes.Problem, one_pass: newton.Outcome, start: Linear) -> Repair | None:
     """None if the sample is too small for the terms, or has no fit. It must stand for all of the problem's rows."""
     assert sample.rows is not None
     rows, plain, family = sample.rows, problem.plain, problem.family
@@ -48,7 +48,7 @@ def fit_sample(sample: Sample, problem: passes.Problem, start: Linear, scale: fl
     is_sure, is_odd = sample.chances() == 1, np.arange(len(rows)) % 2 == 1
     halves = [weights * np.where(is_sure, 1.0, np.where(half, 2.0, 1e-12)) for half in (is_odd, ~is_odd)]
     try:
-        whole = fit(weights, start, scale)
+        whole = fit(weights, start, one_pass.expansion.scale)
         scale = whole.expansion.scale
         half_fits = [fit(half, whole.model, scale).model for half in halves]
     except StreamregError:
@@ -65,4 +65,14 @@ def fit_sample(sample: Sample, problem: passes.Problem, start: Linear, scale: fl
         held_out @ (losses(model) - losses(whole.model))
         for model, held_out in zip(half_fits, halves[::-1], strict=True)
     ]
-    return Repair(whole, abs(float(np.mean(gaps))) / 2)
+    excess = abs(float(np.mean(gaps))) / 2
+
+    def objective(model: Linear) -> float:
+        penalty = newton.penalty(whole.system, whole.system.weights_of(model), problem.l1, problem.l2)
+        return float(weights @ losses(model)) + penalty * plain.weight
+
+    # The one-pass fit has seen every row. It keeps the share of its distance that the sample's noise would explain.
+    distance = objective(one_pass.model) - objective(whole.model)
+    share = excess / distance if distance > excess else 1.0
+    blend = whole.model.towards(one_pass.model, share)
+    return Repair(whole if problem.harms_a_row(whole.model, blend) else whole.moved_to(blend), excess)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.core.block import Block, joined
+from streamreg.core.jit import kernel
 from streamreg.core.linear import Linear
 from streamreg.exact.blockwise import ExpandedRows
 from streamreg.families.base import Family
@@ -19,11 +20,15 @@ _WILD_IMPORTANCE = 16_384  # in rows, shared among the wild ones of a block
 MARGIN, SCALE, IMPORTANCE, PRIORITY = range(4)
 
 
-def _uniform(first: int, count: int) -> np.ndarray:
-    """A number in (0, 1] for each of these rows of the stream, the same on each run."""
-    mixed = np.arange(first + 1, first + count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
-    return ((mixed >> np.uint64(11)).astype(np.float64) + 1) / 2.0**53
+@kernel
+def _priorities(importance: np.ndarray, first: int) -> np.ndarray:
+    """Each over a number in (0, 1] that depends only on the row's place in the stream, and so is the same each run."""
+    priorities = np.empty(len(importance))
+    for i in range(len(importance)):
+        mixed = np.uint64(first + i + 1) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
+        priorities[i] = importance[i] * 2.0**53 / (np.int64(mixed >> np.uint64(11)) + 1)
+    return priorities
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Sample:
         importance = weights + pulls * (weights.mean() * offered / max(pull, 1e-300))
         if is_wild.any():
             importance[is_wild] += weights[is_wild] * (_WILD_IMPORTANCE / is_wild.sum())
-        priorities = importance / _uniform(self.offered, len(block))
+        priorities = _priorities(importance, self.offered)
         most = max(min(_MOST_ROWS, _MOST_CELLS // (block.width + 2)), 256)
         earlier = np.empty(0) if self.notes is None else self.notes[PRIORITY]
         contenders = np.concatenate([earlier, priorities[priorities > self.threshold]])
@@ -54,8 +59,8 @@ class Sample:
         parts = [block.take(new)]
         notes = [np.array([margins[new], np.full(len(new), scale), importance[new], priorities[new]])]
         if self.rows is not None and self.notes is not None:
-            kept = earlier > threshold
-            parts, notes = [self.rows.take(kept), *parts], [self.notes[:, kept], *notes]
+            kept = np.flatnonzero(earlier > threshold)
+            parts, notes = [self.rows.take(kept), *parts], [self.notes.take(kept, axis=1), *notes]
         return Sample(joined(parts), np.hstack(notes), threshold, offered, pull)
 
     def discounted(self, factor: float) -> "Sample":

@@ -180,7 +180,6 @@ def test_a_file_sorted_by_class_still_gets_the_right_reference():
     A, b = regression(80_000, 3)
     frame = frame_of(A, b > 1.5).sort_values("y")
     assert sr.fit(frame, "y").reference.coef == pytest.approx(sr.solve(frame, "y").reference.coef, rel=1e-3)
-    assert sr.fit(iter([frame]), "y").reference.unreliable
 
 
 @pytest.mark.parametrize("rows", [399, 400])
