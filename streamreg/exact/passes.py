@@ -22,6 +22,8 @@ Reweigh = Callable[[Block], tuple[Block, np.ndarray]]
 Pass = Callable[[Reweigh], tuple[Accumulator, np.ndarray]]
 _BINS, _FINEST = 8192, 1e-9
 _LEAP = 64  # steps
+# The last gain of a refit: for a likelihood in the summed loss of rows of weight 1, and otherwise in squared scales.
+_LIKELIHOOD_TOLERANCE, _ROBUST_TOLERANCE = 0.01, 1e-6
 
 
 @dataclass
@@ -62,6 +64,35 @@ class _RobustStep:
         return block.retarget(working.targets, working.weights), np.concatenate([clipped_sums, *histogram])
 
 
+@dataclass
+class Problem:
+    """What a one-pass fit set out to minimise."""
+
+    family: Family
+    plain: Accumulator
+    l1: float
+    l2: float
+    every_level: bool
+    sampled_rows: Block | None  # among them, those with a wild value
+
+    def refit(self, read: Pass, start: Linear, scale: float) -> newton.Outcome:
+        """To well within the standard errors, though not to the last digit."""
+        family, plain = self.family, self.plain
+        if family.is_robust:
+            return m_estimate(family, plain, read, self.l1, self.l2, start, scale, _ROBUST_TOLERANCE)
+        tolerance = _LIKELIHOOD_TOLERANCE / plain.rows
+        outcome = maximum_likelihood(family, plain, read, self.l1, self.l2, start, tolerance, self.every_level)
+        is_last_step_safe = not self.harms_a_row(outcome.expanded_at, outcome.model)  # no pass has tried it
+        return outcome if is_last_step_safe else outcome.moved_to(outcome.expanded_at)
+
+    def harms_a_row(self, start: Linear, end: Linear) -> bool:
+        """However short, a step can throw a row with a wild value far to the wrong side of a likelihood."""
+        if (rows := self.sampled_rows) is None or self.family.is_robust:
+            return False
+        before, after = (self.family.losses(rows.target, model.margins(rows), 1.0) for model in (start, end))
+        return bool((after > before + 1).any())
+
+
 def _median(histogram: np.ndarray) -> float:
     weights, sums = histogram.reshape(2, _BINS)
     below = weights.cumsum()
@@ -88,7 +119,9 @@ def solve(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) 
         leap = outcome.expanded_at.towards(outcome.model, _LEAP)
         with suppress(StreamregError):
             beyond = maximum_likelihood(family, plain, read, l1, l2, leap, 1e-13)
-            if _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9:
+            is_better = _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9
+            has_turned_back = beyond.gains[0] > 1e-8  # under separation, there is nothing to gain out there
+            if is_better or has_turned_back:
                 outcome, is_unbounded = beyond, _keeps_gaining(beyond)
     solution = newton.likelihood_solution(family, outcome, _mean_loss(outcome, plain), l1, l2)
     solution.separation = is_unbounded
