@@ -6,13 +6,13 @@ import platform
 import warnings
 from importlib.metadata import version
 
-from bench import ahead, losses, memory, speed
+from bench import ahead, losses, memory, references, speed
 from bench.harness import FOLDER
 
 PARTS = [speed.fit, speed.shapes, speed.tables, speed.text, speed.solve, speed.arrays, speed.command, speed.feed]
-PARTS += [memory.memory, losses.losses, ahead.late, ahead.lasting, ahead.faults]
+PARTS += [memory.memory, losses.losses, ahead.late, ahead.lasting, ahead.faults, references.references]
 
-listing = "\n".join(f"  {part.__name__:8} {part.__doc__}" for part in PARTS)
+listing = "\n".join(f"  {part.__name__:10} {part.__doc__}" for part in PARTS)
 epilog = f"parts:\n{listing}\n\nAbout 15 GB of files are made once, in {FOLDER} (STREAMREG_BENCH_DIR)."
 parser = argparse.ArgumentParser(
     "scripts/benchmark", None, __doc__, epilog, formatter_class=argparse.RawTextHelpFormatter

@@ -163,8 +163,9 @@ class Settings:
         if self.delay is not None and self.id:
             raise StreamregError("--delay replays labels late, and with --id they are late already; give only one")
         if self.delay is not None and not self.delay_seconds:
-            check_positive("delay", self.delay, Integral)
-            if self.delay >= self.hold:
+            if not (isinstance(self.delay, Integral) and int(self.delay) > 0):
+                raise StreamregError(f"--delay must be a whole number of rows or a duration, not {self.delay!r}")
+            if int(self.delay) >= self.hold:
                 raise StreamregError(f"--delay holds back more than {self.hold:,} rows; shorten it, or raise --hold")
 
     @property

@@ -183,7 +183,15 @@ class State:
         if not (is_whole or self.online.holdout.favours_reference(self.online.metrics.rows)):
             return "online"
         solution = self.solved()
-        return "online" if solution is None or solution.unreliable else "reference"
+        if solution is None or solution.unreliable:
+            return "online"
+        return "reference" if is_whole or not self.is_spoiled(solution) else "online"
+
+    def is_spoiled(self, solution: Solution | None) -> bool:
+        """Whether this fit is far worse than the earlier ones that were judged on later rows."""
+        if self.online is None or self.online.holdout.reference is None or solution is None:
+            return False
+        return self.online.holdout.is_spoiled(solution.linear, self.online_weights())
 
     def mean_target(self) -> float:
         if self.online is not None:
@@ -209,6 +217,7 @@ class State:
             state.reference.finish(self.encoder.terms(), None)
             state.reference.forget_rows()
         if self.online is not None:
-            state.online = replace(self.online, weights=copy.copy(self.online.weights))
+            holdout = self.online.holdout.without_rows(self.is_spoiled(self.solution))
+            state.online = replace(self.online, weights=copy.copy(self.online.weights), holdout=holdout)
             state.online.weights.forget_rows()
         return state

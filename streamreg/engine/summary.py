@@ -35,7 +35,7 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
             "intercept": weights.intercept,
             "coef": weights.named(encoder.terms()),
         }
-        summary["ahead"] = _ahead(state, summary["weights"])
+        summary["ahead"] = _ahead(state, summary["weights"], state.is_spoiled(solution))
         summary |= {"alerts": state.online.alerts.latest, "alert_count": state.online.alerts.count}
     summary |= {
         "reference": solution and solution.summary() | {"baselines": _baseline_levels(encoder, solution)},
@@ -52,16 +52,24 @@ def online_figures(state: State) -> dict[str, Any]:
     """The scores of the predictions that the stream was given."""
     assert state.online is not None
     metrics, intervals = state.online.metrics, state.online.intervals
-    delay = state.settings.delay or round(metrics.mean_lag)
+    delay = state.settings.delay or (None if math.isnan(metrics.mean_lag) else round(metrics.mean_lag))
     return metrics.figures() | {"delay": delay, "interval": intervals and intervals.figures()}
 
 
-def _ahead(state: State, weights: WeightsSource) -> dict[str, Any]:
+def _ahead(state: State, weights: WeightsSource, is_spoiled: bool) -> dict[str, Any]:
     assert state.online is not None
     figures = state.online.holdout.figures(state.online.metrics.rows)
+    if is_spoiled:  # that figure was of other weights
+        figures["reference"] = math.nan
     loss = figures[weights]
     losses = {"online": figures["online"], "reference": figures["reference"], "constant": figures["constant"]}
-    return {"loss": loss, **state.family.scores.of_spread(loss, figures["variance"]), **losses, "rows": figures["rows"]}
+    return {
+        "loss": loss,
+        **state.family.scores.of_spread(loss, figures["variance"]),
+        **losses,
+        "rows": figures["rows"],
+        "spoiled": is_spoiled,
+    }
 
 
 def _notes(state: State) -> list[str]:

@@ -11,6 +11,8 @@ from streamreg.core.errors import StreamregError
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.tally import WAITING, Tally
 
+_MOST_BEHIND = 50
+
 
 class Delayed(NamedTuple):
     """Rows that have been predicted, and whose labels are held back."""
@@ -40,6 +42,7 @@ class DelayLine:
         self.wait, self.by_time, self.capacity = wait, by_time, capacity
         self.parts: deque[Delayed] = deque()
         self.now = -np.inf if by_time else 0.0
+        self.behind = 0  # how many rows in a run have had times more than `wait` before the clock
         self._count = 0
         self._pending: tuple[Block, np.ndarray, np.ndarray] | None = None  # rows, clock and places among the events
 
@@ -67,7 +70,20 @@ class DelayLine:
         if not self.by_time:
             return self.now + np.arange(1.0, rows + 1)
         assert times is not None
-        return np.fmax.accumulate(np.append(self.now, times))[1:]
+        clock = np.fmax.accumulate(np.append(self.now, times))[1:]
+        self._check_order(times, clock)
+        return clock
+
+    def _check_order(self, times: np.ndarray, clock: np.ndarray) -> None:
+        """While rows lie far behind the clock it stands still, and no label comes."""
+        in_order = np.flatnonzero(~(times < clock - self.wait))
+        runs = np.diff(in_order, prepend=-1 - self.behind, append=len(times)) - 1
+        if runs.max() > _MOST_BEHIND:
+            raise StreamregError(
+                f"the rows are not in time order: over {_MOST_BEHIND} in a row have times more than --delay before "
+                "an earlier row's; sort them by --time, mend a time that is too late, or give --delay in rows"
+            )
+        self.behind = int(runs[-1])
 
     def join(self, block: Block, times: np.ndarray | None, tally: Tally) -> Events:
         """Each row of the block without its label, and between them the labels that fall due."""

@@ -170,7 +170,9 @@ def _weights(linear: Document) -> Document:
 def _online(run: Document) -> Document:
     trail, drift = run["trail"], run["drift"]
     snapshots = zip(trail["rows"], trail["weights"], strict=True)
-    metrics = _metrics(run["metrics"])
+    metrics = _metrics(run["metrics"]) | {
+        "lags": np.nan if run["waiting"] else 0.0
+    }  # how late labels came was not kept
     return {
         "learner": _learner(run["online"]["weights_"], metrics["target_mean"], run["ended"]),
         "metrics": metrics,
@@ -179,7 +181,8 @@ def _online(run: Document) -> Document:
         "alerts": {"count": trail["alert_count"], "latest": trail["alerts"]},
         "holdout": {
             "segments": _filled(_SEGMENTS, []),
-            "reference": None,
+            **_filled("reference previous_reference rows", None),
+            "was_spoiled": False,
             "latest": _filled("edge online_error reference_error", []),
         },
         "intervals": None,
@@ -247,7 +250,6 @@ def _metrics(metrics: Document) -> Document:
         "target_mean": mean,
         "target_squares": squares,
         "last_deviation": last - mean,
-        "lags": 0.0,
         "newest_time": newest,
         "late_rows": late_rows,
         "window": _named(f"{_SCORES} target prediction time", window.T),

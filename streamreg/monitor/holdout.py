@@ -6,14 +6,14 @@ the segments in the later half of the stream.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 import numpy as np
 
-from streamreg.core.block import Block
+from streamreg.core.block import Block, joined
 from streamreg.core.errors import StreamregError
-from streamreg.core.jit import kernel
+from streamreg.core.jit import inline, kernel
 from streamreg.core.linear import Linear
 from streamreg.families import switch
 from streamreg.families.base import Family
@@ -21,10 +21,11 @@ from streamreg.families.base import Family
 # A segment has its first row and its constant, and then sums over the rows that were judged.
 START, CONSTANT, ROWS, WEIGHT, DEVIATION, SQUARES, CONSTANT_LOSS, ONLINE_LOSS, REFERENCE_LOSS = range(9)
 FIELDS = 9
-# Of the latest rows: how much better the online weights did, from -1 to 1, and the two errors.
+# Of the latest rows: the online weights' `_edge` over the reference, and the two errors.
 EDGE, ONLINE_ERROR, REFERENCE_ERROR = range(3)
 LATEST_ROWS = 4096
 FIRST_SEGMENT = 16
+_KEPT_ROWS, _FEWEST_KEPT = 256, 64
 _EDGE_MEMORY = 1000  # judged rows
 _CLEAR_EDGE = 0.1
 _CLEAR_GAIN = 0.9  # of the reference's loss
@@ -45,9 +46,27 @@ def next_segment(row: int) -> int:
     return (row // length + 1) * length
 
 
+@inline
+def _edge(loss: float, other_loss: float, has_residuals: bool) -> float:
+    """How much better a prediction did than another: in nats or, so that no wild error rules, from -1 to 1."""
+    edge = (other_loss - loss) / (other_loss + loss) if has_residuals else other_loss - loss
+    return edge if abs(edge) < np.inf else 0.0
+
+
+@kernel
+def _mean_edge(family: int, has_residuals: bool, targets: np.ndarray, margins: np.ndarray, others: np.ndarray) -> float:
+    edges = 0.0
+    for i, y in enumerate(targets):
+        loss = switch.row_scores(family, y, switch.mean(family, margins[i]), y, y, 1)[0]
+        other_loss = switch.row_scores(family, y, switch.mean(family, others[i]), y, y, 1)[0]
+        edges += _edge(loss, other_loss, has_residuals)
+    return edges / len(targets)
+
+
 @kernel
 def _judge(
     family: int,
+    has_residuals: bool,
     segment: np.ndarray,
     latest: np.ndarray,
     targets: np.ndarray,
@@ -68,8 +87,7 @@ def _judge(
         segment[CONSTANT_LOSS] += w * constant_loss
         segment[ONLINE_LOSS] += w * online_loss
         segment[REFERENCE_LOSS] += w * reference_loss
-        edge = (reference_loss - online_loss) / (reference_loss + online_loss)
-        latest[EDGE, i] = edge if abs(edge) <= 1 else 0.0
+        latest[EDGE, i] = _edge(online_loss, reference_loss, has_residuals)
         latest[ONLINE_ERROR, i], latest[REFERENCE_ERROR, i] = y - online[i], y - reference
     segment[ROWS] += len(targets)
 
@@ -79,12 +97,16 @@ class Holdout:
     family: Family
     segments: np.ndarray = field(default_factory=lambda: np.zeros((0, FIELDS)))
     reference: Linear | None = None  # as of the last segment's start
+    previous_reference: Linear | None = None  # and as of the one before
+    was_spoiled: bool = False  # what `is_spoiled` said of rows that are gone
+    _kept: list[Block] = field(default_factory=list)
     _latest: list[np.ndarray] = field(default_factory=list)
 
     def start_segment(self, row: int, mean_target: float, reference: Linear | None) -> None:
         segment = np.zeros(FIELDS)
         segment[START], segment[CONSTANT] = row, mean_target
-        self.segments, self.reference = np.vstack([self._counted(row), segment]), reference
+        self.segments = np.vstack([self._counted(row), segment])
+        self.previous_reference, self.reference = self.reference, reference
 
     def _counted(self, rows: int) -> np.ndarray:
         return self.segments[2 * self.segments[:, START] >= rows]
@@ -97,8 +119,18 @@ class Holdout:
         margins = np.full(len(judged), np.nan) if self.reference is None else self.reference.margins(block)[judged]
         weights = np.ones(len(judged)) if block.weights is None else block.weights[judged]
         latest = np.empty((3, len(judged)))
-        _judge(self.family.code, self.segments[-1], latest, block.target[judged], weights, online[judged], margins)
-        if not self.family.has_residuals:  # the errors would only give the classes away
+        family = self.family
+        _judge(
+            family.code,
+            family.has_residuals,
+            self.segments[-1],
+            latest,
+            block.target[judged],
+            weights,
+            online[judged],
+            margins,
+        )
+        if not family.has_residuals:  # the errors would only give the classes away
             latest[[ONLINE_ERROR, REFERENCE_ERROR]] = np.nan
         self._latest.append(latest[:, -LATEST_ROWS:])
         if len(self._latest) > 32:
@@ -113,7 +145,41 @@ class Holdout:
     def set_latest(self, latest: np.ndarray) -> None:
         self._latest = [latest.copy()]
 
+    def keep(self, block: Block) -> None:
+        """Note the rows that were learned last."""
+        if len(block) >= _KEPT_ROWS:
+            self._kept = [block.take(slice(-_KEPT_ROWS, None))]
+        elif len(block):
+            self._kept.append(block)
+        if len(self._kept) > 32:
+            self._kept = [joined(self._kept).take(slice(-_KEPT_ROWS, None))]
+
+    def kept(self) -> Block | None:
+        return joined(self._kept).take(slice(-_KEPT_ROWS, None)) if self._kept else None
+
+    def without_rows(self, is_spoiled: bool) -> "Holdout":
+        return replace(self, was_spoiled=is_spoiled, _kept=[])
+
+    def is_spoiled(self, final: Linear, online: Linear) -> bool:
+        """Whether wild rows have ruined the `final` reference since it was judged.
+
+        It has learned the last rows, and yet does clearly worse on them than it did, and than the online weights.
+        """
+        rows, family = self.kept(), self.family
+        if rows is None or len(rows) < _FEWEST_KEPT:
+            return self.was_spoiled
+
+        def beats_it(weights: Linear | None) -> bool:
+            if weights is None:
+                return False
+            margins = weights.margins(rows), final.margins(rows)
+            return _mean_edge(family.code, family.has_residuals, rows.target, *margins) > _CLEAR_EDGE
+
+        return beats_it(online) and (beats_it(self.reference) or beats_it(self.previous_reference))
+
     def swap_classes(self) -> None:
+        self._kept = [block.retarget(1 - block.target, block.weights) for block in self._kept]
+        self.previous_reference = self.previous_reference and self.previous_reference.negated()
         self.segments[:, CONSTANT] = 1 - self.segments[:, CONSTANT]
         self.segments[:, DEVIATION] *= -1
         self.reference = self.reference and self.reference.negated()
@@ -155,6 +221,6 @@ class Holdout:
         if not rank:
             raise StreamregError(
                 f"these weights were judged on {len(errors):,} later rows, too few for an interval at {level:g}; "
-                "lower the level, or use fit on more rows"
+                f"that takes {math.ceil(2 / (1 - level)) - 1:,}, so use fit on more rows"
             )
         return float(errors[rank - 1]), float(errors[-rank])

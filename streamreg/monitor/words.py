@@ -9,6 +9,7 @@ from streamreg.core.tally import RowCounts
 from streamreg.families.scores import Scores
 from streamreg.monitor.alerts import Alert
 
+_FAR_WORSE = 1.4
 WEIGHTS = {"online": "online weights", "reference": "reference"}
 
 
@@ -58,7 +59,12 @@ def remarks(summary: dict[str, Any]) -> list[str]:
             "The one-pass reference failed its check on real rows, so predict does not use it; use solve on a file"
         )
     examples = [example for found in summary["skipped_examples"].values() for example in found]
-    return [*lines, *summary["notes"], *(f"Skipped {example}" for example in examples[:3])]
+    return [
+        *lines,
+        *_advice_on_weights(summary),
+        *summary["notes"],
+        *(f"Skipped {example}" for example in examples[:3]),
+    ]
 
 
 def reference_title(reference: dict[str, Any]) -> str:
@@ -78,14 +84,28 @@ def headline(summary: dict[str, Any]) -> str:
     ahead, label = summary["ahead"], scores_of(summary).label
     line = f"predict uses the {WEIGHTS[summary['weights']]}"
     if ahead["loss"] is None:
-        return f"{line}; the rows were too few to judge that on later ones, so try streamreg score"
+        return f"{line}; to judge that on later rows, use streamreg score"
     r2 = "" if ahead.get("r2") is None else f", R² {number(ahead['r2'], 3)}"
-    return (
-        f"{line}: on later rows, {label} {number(ahead['loss'], 4)}{r2} (a constant had {number(ahead['constant'], 4)})"
-    )
+    rows = f"{ahead['rows']:,} later row{'s' if ahead['rows'] > 1 else ''}"
+    return f"{line}: {label} {number(ahead['loss'], 4)}{r2} on {rows} (a constant had {number(ahead['constant'], 4)})"
 
 
-def _lateness(delay: int | str) -> str:
+def _advice_on_weights(summary: dict[str, Any]) -> list[str]:
+    """The fit to a whole file is its default model, even if the rows show that to be a poor one."""
+    ahead = summary.get("ahead")
+    if not ahead:
+        return []
+    advice = "; consider --weights online" if summary["weights"] == "reference" else ""
+    if ahead["spoiled"]:
+        return [f"Wild values or a sudden change have pulled the reference far from the last rows{advice}"]
+    if advice and None not in (ahead["loss"], ahead["online"]) and ahead["loss"] > _FAR_WORSE * ahead["online"]:
+        return [f"The online weights did far better on later rows, as under drift or after wild values{advice}"]
+    return []
+
+
+def _lateness(delay: int | str | None) -> str:
+    if delay is None:
+        return "labels late"
     if not delay:
         return "next row"
     return f"{delay} late" if isinstance(delay, str) else f"{delay:,} row{'s' if delay > 1 else ''} late"

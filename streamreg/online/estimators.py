@@ -171,7 +171,11 @@ class Learner:
         return self._fitted().linear(ended=self._ended, tracking=self.delay is not None)
 
     def _means(self, X: ArrayLike) -> np.ndarray:
-        return switch.predict(self.family, self.linear(), self._block(X))
+        return switch.predict(self.family, self.linear(), self._to_predict(X))
+
+    def _to_predict(self, X: ArrayLike) -> Block:
+        """With late labels, a new range of values would go uncorrected for long."""
+        return self._fitted().clipped(self._block(X)) if self.delay else self._block(X)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -288,7 +292,7 @@ class LogisticSGD(Learner):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the positive class, for each row of `X`."""
-        return self.linear().margins(self._block(X))
+        return self.linear().margins(self._to_predict(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities of the two `classes_`, for each row of `X`."""

@@ -73,7 +73,7 @@ RUNNING = SETTINGS + 13
     SCALE,  # of the residuals
     ERROR_BOUND,
     CLIPPED_RUN,
-    UNUSUAL_ERROR,  # the base's largest since the last refresh, on a row with a clipped or missing value
+    UNUSUAL_ERROR,  # the largest since the last refresh, on a row with a clipped or missing value
     RESIDUAL,
     CARRY,  # the share of the last residual that the next prediction keeps
     LAG,  # how many labels come between a prediction and its own, lately

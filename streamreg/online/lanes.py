@@ -24,7 +24,8 @@ _STEADY, _FADING, _POWER, _SHARE, _BOOST, _BIAS, _BIAS_FADING = np.array(
     ]
 ).T.copy()
 _WATCH_ROWS = 1500  # that the watch lane takes to follow a change
-_FLAT_CURVATURE, _FLAT_GAIN = 0.02, 0.12
+_FLAT_CURVATURE, _FLAT_GAIN = 0.002, 0.12
+_PRIOR_COUNT = 4.0  # of each class, so that a long wait for the first of one does not count as rarity
 AVERAGING = 2.0  # the average weights row t by t, so it forgets the start
 
 
@@ -45,7 +46,7 @@ def _flatness(head: Pointer) -> float:
     """A rare class leaves the loss nearly flat. The base must then step by the count of that class, not of the rows."""
     if head[f.HAS_RESIDUALS]:
         return 1.0
-    mean_target = (head[f.TARGET_SUM] + 0.5) / (head[f.ROWS] + 1)
+    mean_target = (head[f.TARGET_SUM] + _PRIOR_COUNT) / (head[f.ROWS] + 2 * _PRIOR_COUNT)
     curvature = switch.curvature(int(head[f.FAMILY]), mean_target)
     return max(_FLAT_GAIN * (1 / curvature - 1 / _FLAT_CURVATURE), 1.0)
 

@@ -50,6 +50,7 @@ def error_bound(head: Pointer, error: float) -> float:
         return threshold * scale
     # One wild target must not wreck the weights, but large errors that recur belong in a squared loss.
     bound = larger(30 * scale, head[f.ERROR_BOUND])
-    if size > bound:
+    head[f.CLIPPED_RUN] = (head[f.CLIPPED_RUN] + 1) * (size > bound)
+    if head[f.CLIPPED_RUN] == 1:  # a burst counts once
         head[f.ERROR_BOUND] = min(size, 8 * bound)
     return bound

@@ -1,8 +1,8 @@
 """After a lasting change, the base describes rows that no longer matter. It then starts again from a better lane.
 
 The test is each lane's squared error on rows well ahead of the last snapshot. A season can favour a fast lane too,
-but leaves its errors in runs, so the more those are correlated, the larger the margin by which it must win. That does not
-hold if it also wins clearly within the runs: then the slopes have changed.
+but leaves its errors in runs, so the more those are correlated, the larger the margin by which it must win. That
+does not hold if it also wins clearly within the runs: then the slopes have changed.
 """
 
 from streamreg.core.jit import helper, inline

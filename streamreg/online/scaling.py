@@ -26,6 +26,7 @@ from streamreg.online import fields as f
 
 _TRIAL_ROWS = 32
 _BOUND_GROWTH = 3.0  # at each refresh, so that a burst of wild values passes before the bound has followed it
+_FOLLOWED = 8.0  # times the usual spread of the target
 _WILD = 10.0  # times the bound
 _WILD_RUN, _WILD_SHARE = 1024, 0.25  # so many wild values beyond this share of the rows are a lasting change
 _USEFUL = 0.1  # a weight, in residual scales
@@ -180,8 +181,8 @@ def absorb(head: Pointer, column: Pointer, n: int, weight: float, after_change: 
     change = 0.0, 1.0, 1.0
     if sd > 0:
         bound = column[f.BOUND * n]
-        if not _has_false_readings(head, column, n, weight):
-            column[f.BOUND * n] = max(bound, min(column[f.EXCESS * n], _BOUND_GROWTH * bound))
+        growth = _bound_growth(head, column, n, weight)
+        column[f.BOUND * n] = max(bound, min(column[f.EXCESS * n], growth * bound))
         change = _rescale(head, column, n, before, after_change)
     column[f.WILD * n] = min(max(column[f.WILD * n] - _WILD_SHARE * new, 0.0), 2.0 * _WILD_RUN)
     column[f.SUM * n] = column[f.SQUARES * n] = column[f.ABSENT * n] = column[f.EXCESS * n] = 0.0
@@ -189,15 +190,18 @@ def absorb(head: Pointer, column: Pointer, n: int, weight: float, after_change: 
 
 
 @inline
-def _has_false_readings(head: Pointer, column: Pointer, n: int, weight: float) -> bool:
-    """Whether a useful column has just had wild values that the target did not follow, such as a sensor's error code.
+def _bound_growth(head: Pointer, column: Pointer, n: int, weight: float) -> float:
+    """By how much the values beyond the bound may widen it.
 
-    If those widened the bound each time that they recurred, the scale would lose sight of the true readings.
+    Not at all, if they are wild and the target did not follow them, as with a sensor's error code. Otherwise each
+    that recurred would widen it further, until the scale had lost sight of the true readings.
     """
-    excess, scale = column[f.EXCESS * n], head[f.SCALE] if head[f.HAS_RESIDUALS] else 1.0
-    is_wild = excess > _WILD * column[f.BOUND * n] and column[f.WILD * n] < min(_WILD_RUN, column[f.COUNT * n] / 4)
-    is_useful = abs(weight) > _USEFUL * scale and head[f.LR] == 0
-    return is_wild and is_useful and abs(weight) * excess > 4 * head[f.UNUSUAL_ERROR]
+    scale = head[f.SCALE] if head[f.HAS_RESIDUALS] else 1.0
+    is_wild = column[f.EXCESS * n] > _WILD * column[f.BOUND * n] and not head[f.LR]
+    is_followed = head[f.UNUSUAL_ERROR] > _FOLLOWED * (abs(weight) + scale)
+    is_lasting = column[f.WILD * n] >= min(_WILD_RUN, column[f.COUNT * n] / 4)
+    is_useful = abs(weight) > _USEFUL * scale  # otherwise there is nothing to lose
+    return 1.0 if is_wild and is_useful and not (is_followed or is_lasting) else _BOUND_GROWTH
 
 
 @inline

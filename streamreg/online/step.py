@@ -160,6 +160,16 @@ def _diverges(head: Pointer, row: Row, y: float, margin: float, error: float) ->
     return not abs(margin) + abs(error) * head[f.LR] * (row.norm + row.terms + 1) <= limit
 
 
+@helper
+def _note_unusual_error(model: Model, row: Row, error: float) -> None:
+    """The base's error, had it left out the values that may be wild. It tells whether the target follows them."""
+    never_inline()
+    for j in range(model.vectors):
+        if abs(row.z[j]) >= f.MIN_BOUND:
+            error += model.dense[f.VALUE * model.plane + j * WIDTH + f.BASE] * row.z[j]
+    model.head[f.UNUSUAL_ERROR] = max(model.head[f.UNUSUAL_ERROR], abs(error))
+
+
 @inline
 def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, blend: Lanes, mixed: float) -> Lanes:
     """The error that each lane is to step on."""
@@ -179,7 +189,7 @@ def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, ble
         limit = error_bound(head, y - (total(blend * own) if model.batched else mixed))
         errors = clamp(y - own, smaller(get(head, f.PATIENCE, own) * head[f.SCALE], limit))
         if not row.is_usual:
-            head[f.UNUSUAL_ERROR] = max(head[f.UNUSUAL_ERROR], abs(y - lane(own, f.BASE)))
+            _note_unusual_error(model, row, y - lane(own, f.BASE))
         residual = clamp(y - mixed, min(head[f.ROBUST_THRESHOLD], 4.0) * head[f.SCALE])
     else:
         head[f.TARGET_SUM] += y

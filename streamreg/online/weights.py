@@ -250,7 +250,8 @@ class Weights:
     def swap_classes(self) -> None:
         """Make it as if the other class had been the positive one from the start."""
         self.head[f.BIAS : f.BIAS_SNAPSHOT + WIDTH] *= -1
-        self.head[f.RESIDUAL] *= -1
+        self.head[[f.RESIDUAL, f.TRACKING_MIX + f.NEW_ERRORS, f.LASTING_MIX + f.NEW_ERRORS]] *= -1
+        self.head[f.RUN_ERRORS : f.RUN_ERRORS + WIDTH] *= -1
         self.head[f.TARGET_SUM] = self.rows - self.head[f.TARGET_SUM]
         self.dense[[f.VALUE, f.VALUE_SERVED, f.WEIGHT_SNAPSHOT]] *= -1
         for table in self.gaps, self.levels, self.typical:
@@ -285,6 +286,15 @@ class Weights:
             dense = dense * self.columns[f.INVERSE, :width]
             at_mean = dense * self.columns[f.MEAN, :width]
             return Linear(float(intercept[0] - at_mean.sum()), dense, missing + at_mean, slots, unseen)
+
+    def clipped(self, block: Block) -> Block:
+        """With the values as `auto` reads those of a stream."""
+        if self.head[f.LR]:
+            return block
+        mean, bound, inverse = self.columns[[f.MEAN, f.BOUND, f.INVERSE], : self.width, None]
+        values = np.array(block.dense).reshape(self.width, len(block))
+        clipped = np.where(np.isfinite(values), values.clip(mean - bound / inverse, mean + bound / inverse), np.nan)
+        return Block(clipped, block.slots, block.target, block.weights, block.layout)
 
     def unlearned_slots(self) -> np.ndarray:
         return np.flatnonzero(self.levels[:, f.SEEN] == 0)

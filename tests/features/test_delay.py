@@ -123,6 +123,14 @@ def test_estimators_and_wrappers_predict_for_their_delay():
     assert np.mean(np.square(errors[50:])) < 1.2
 
 
+@pytest.mark.parametrize("chunk_rows", [7, 1000])
+@pytest.mark.parametrize("minutes", [np.arange(300)[::-1], np.where(np.arange(300) == 100, 10**8, np.arange(300))])
+def test_times_that_would_stop_the_clock_are_refused(minutes, chunk_rows):
+    frame = random_walk(300).assign(at=pd.Timestamp("2026-01-01") + pd.to_timedelta(minutes, "min"))
+    with pytest.raises(sr.StreamregError, match="not in time order"):
+        sr.fit(frame, "y", time="at", delay="30min", chunk_rows=chunk_rows)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

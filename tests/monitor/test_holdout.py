@@ -43,6 +43,29 @@ def test_a_feed_predicts_with_the_weights_that_did_better_on_later_rows(tmp_path
     assert (sr.load(tmp_path / "m").predict(frame[:50]) == run.predict(frame[:50], weights=chosen)).all()
 
 
+def test_a_rising_base_rate_is_judged_by_the_loss_and_not_by_the_commoner_class():
+    random = np.random.default_rng(0)
+    x = random.normal(size=100_000)
+    frame = pd.DataFrame({"x": x, "y": random.logistic(size=len(x)) < x + np.linspace(-6, 0, len(x))})
+    summary = sr.fit(iter(frame.to_dict("records")), "y").summary()
+    assert summary["ahead"]["online"] < 0.9 * summary["ahead"]["reference"]
+    assert summary["weights"] == "online"
+
+
+@pytest.mark.parametrize("rows", [40_000, 40_980])
+@pytest.mark.parametrize("column", ["x0", "y"])
+def test_a_reference_that_wild_rows_spoiled_after_it_was_judged_is_not_trusted(tmp_path, column, rows):
+    X, y = regression(rows)
+    frame = frame_of(X, y + 3 * X[:, 0])
+    faulty = frame.copy()
+    faulty.loc[38_000 : 38_029 if column == "x0" else 38_000, column] = 1e7
+    sr.fit(iter(faulty.to_dict("records")), "y", out=tmp_path / "m")
+    assert sr.load(tmp_path / "m").score(frame)["loss"] < 1.1
+    whole = sr.fit(faulty, "y")
+    assert (whole.summary()["weights"], whole.summary()["ahead"]["loss"]) == ("reference", None)
+    assert "consider --weights online" in whole.html()
+
+
 @pytest.mark.parametrize("chunk_rows", [17, 5000])
 def test_chunks_do_not_change_it(chunk_rows):
     frame = frame_of(*regression(20_000))

@@ -30,6 +30,15 @@ def test_bounds_cover_at_the_delay_and_the_summary_says_how_often(tmp_path, erro
     assert run.summary()["online"]["interval"]["coverage"] == pytest.approx(coverage, abs=1e-3)
 
 
+def test_bounds_cover_again_soon_after_a_stuck_target(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 13_000))
+    y[2000:12_000] = 0
+    sr.fit({"x": x, "y": y}, "y", interval=0.9, predictions=tmp_path / "p.csv")
+    after = pd.read_csv(tmp_path / "p.csv").assign(y=y)[12_200:]
+    assert after["y"].between(after["lower"], after["upper"]).mean() == pytest.approx(0.9, abs=0.04)
+    assert (after["upper"] - after["lower"]).max() < 6
+
+
 def test_normal_errors_get_normal_widths():
     interval = sr.fit(frame_of(*regression(ROWS)), "y", interval=0.9).summary()["online"]["interval"]
     assert interval["mean_width"] == pytest.approx(2 * 1.645, rel=0.06)

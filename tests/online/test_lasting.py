@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from support import frame_of, regression
@@ -44,7 +45,34 @@ def test_a_classifier_follows_a_lasting_change(seed):
     assert ours < 1.05 * best
 
 
+def test_they_follow_a_new_slope_under_errors_that_come_in_runs():
+    random = np.random.default_rng(0)
+    x, errors = random.normal(size=60_000), lfilter([0.19**0.5], [1, -0.9], random.normal(size=60_000))
+    y = np.where(np.arange(60_000) < 50_000, 1, 2) * x + errors
+    assert sr.LMS().partial_fit(x[:, None], y).coef_ == pytest.approx([2], abs=0.1)
+
+
+def test_a_very_rare_class_is_learned():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1_000_000, 1))
+    margins = x[:, 0] - 11
+    labels = random.logistic(size=len(x)) < margins
+    learner = sr.LogisticSGD().partial_fit(x, labels)
+    assert log_loss(labels, learner.predict_proba(x)) < 1.1 * log_loss(labels, 1 / (1 + np.exp(-margins)))
+
+
+def test_a_rare_large_value_that_the_target_follows_is_no_false_reading():
+    X, y = regression(40_000, 1)
+    X[500::1000], errors = 1e4, np.random.default_rng(1).normal(size=len(y))
+    run = sr.fit(frame_of(X, 2 * X[:, 0] + errors), "y", window=10_000)
+    assert run.summary()["online"]["rolling"] < 0.2 * np.var(2 * X)  # clipped, they would leave all of it
+    assert run.online.coef_ == pytest.approx([2], rel=0.1)
+
+
 FAULTS = {
+    "a code that recurs": lambda x: np.where(
+        (np.arange(len(x)) % 1000 == 999) & (np.arange(len(x)) < 24_000), 65535, x
+    ),
     "60 wild rows": lambda x: np.concatenate([np.full(60, 1e9), x[60:]]),
     "30 rows at a sensor's limit": lambda x: np.concatenate([np.full(30, 65535), x[30:]]),
     "a long run of a code": lambda x: np.concatenate([np.full(3000, -9999), x[3000:]]),

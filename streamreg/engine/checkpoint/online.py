@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.core.checks import require
 from streamreg.engine.checkpoint import learner, position, waiting
+from streamreg.engine.checkpoint.exact import read_block, write_block
 from streamreg.engine.state import Epochs, Online, State
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
@@ -168,10 +169,13 @@ def _read_metrics(document: Document, metrics: m.Metrics) -> None:
 
 
 def _write_holdout(holdout: h.Holdout) -> Document:
-    latest = holdout.latest()
+    latest, kept = holdout.latest(), holdout.kept()
     return {
         "segments": {name: numbers(holdout.segments[:, at]) for name, at in _SEGMENTS.items()},
         "reference": holdout.reference and write_weights(holdout.reference),
+        "previous_reference": holdout.previous_reference and write_weights(holdout.previous_reference),
+        "was_spoiled": holdout.was_spoiled,
+        "rows": None if kept is None else write_block(kept),
         "latest": {name: latest[at] for name, at in _LATEST.items()},
     }
 
@@ -181,6 +185,10 @@ def _read_holdout(document: Document, holdout: h.Holdout) -> None:
     for name, at in _SEGMENTS.items():
         holdout.segments[:, at] = array(document["segments"][name])
     holdout.reference = document["reference"] and read_weights(document["reference"])
+    holdout.previous_reference = document["previous_reference"] and read_weights(document["previous_reference"])
+    holdout.was_spoiled = document["was_spoiled"]
+    if document["rows"] is not None:
+        holdout.keep(read_block(document["rows"]))
     latest = np.empty((len(_LATEST), len(document["latest"]["edge"])))
     for name, at in _LATEST.items():
         latest[at] = document["latest"][name]

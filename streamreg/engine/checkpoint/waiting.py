@@ -67,11 +67,11 @@ def _write_delayed(line: DelayLine) -> Document:
     if len(line):
         block, clock, forecasts = together(list(line.parts))
         held = {"rows": write_block(block), "clock": clock, "forecasts": _write_forecasts(forecasts)}
-    return {"now": number(line.now), "held": held}
+    return {"now": number(line.now), "behind": line.behind, "held": held}
 
 
 def _read_delayed(document: Document, line: DelayLine) -> None:
-    line.now = float(document["now"])
+    line.now, line.behind = float(document["now"]), int(document["behind"])
     if (held := document["held"]) is not None:
         block = read_block(held["rows"])
         clock = array(held["clock"], shape=(len(block),))

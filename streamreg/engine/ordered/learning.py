@@ -141,6 +141,8 @@ class Learning:
         rows = _Stretch(block, times, late, labelled)
         learned = block if len(labelled) == len(block) else block.take(np.asarray(labelled))
         self.state.encoder.count(learned)
+        if self.state.reference is not None:
+            online.holdout.keep(learned)
         # Only the segments in the later half of the stream count, so none need start before that.
         half_way = (metrics.rows + len(labelled) - 1) // 2
         predictions = np.empty(len(block))

@@ -71,6 +71,8 @@ def bounds_for(state: State, model: Model, level: float) -> Bounds:
         raise StreamregError("--interval is for a numeric target; a classifier's prediction is a probability")
     if state.online is None:
         raise StreamregError("after solve, only a least-squares or ridge fit has prediction intervals; use fit")
+    if state.is_spoiled(solution):
+        raise StreamregError("the reference has changed too much since its errors were measured; use --weights online")
     errors = holdout.ONLINE_ERROR if model.source == "online" else holdout.REFERENCE_ERROR
     return ConformalBounds(*state.online.holdout.error_quantiles(state.online.metrics.rows, errors, level))
 
