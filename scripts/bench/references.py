@@ -57,7 +57,7 @@ def references() -> None:
     """Logistic `fit` against `solve`, under drift, rare classes and wild values."""
     print(
         "| Case | File: `predict` / `solve` | Further passes | Reported / real loss "
-        "| Feed: `predict` / `solve` | Its weights | Reference / `solve` | Reported / real loss |"
+        "| One pass: `predict` / `solve` | Its weights | Reference / `solve` | Reported / real loss |"
     )
     print("| --- " * 8 + "|")
     for number, (name, make) in enumerate(_CASES.items()):
