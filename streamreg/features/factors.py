@@ -1,5 +1,6 @@
 """The parts that terms are multiplied from. Each is data, evaluated from a fixed list of functions."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
@@ -51,10 +52,11 @@ _UFUNCS = FUNCTIONS | OPERATORS
 
 
 class Options(TypedDict, total=False):
-    """A basis's settings: those from the formula, and those that `Factor.settle` adds."""
+    """A factor's settings: those from the formula, and those that `Factor.settle` adds."""
 
+    base: str  # C; the level that the others are measured from
     degree: int  # poly and bs
-    raw: bool  # poly; accepted, as R has it, though the powers are always raw
+    raw: bool  # poly; accepted, as R has it, but only if true
     df: int  # bs
     knots: list[float]  # the inner ones
     lower_bound: float
@@ -75,10 +77,25 @@ def columns_in(expression: Expression) -> Iterator[str]:
             yield from columns_in(argument)
 
 
-def renamed(expression: Expression, rename: Callable[[str], str]) -> Expression:
+def renamed(expression: Expression, rename: Callable[[str], Expression]) -> Expression:
     if isinstance(expression, list):
         return [expression[0], *(renamed(argument, rename) for argument in expression[1:])]
     return rename(expression) if isinstance(expression, str) else expression
+
+
+def may_mean_pi(expression: Expression) -> bool:
+    """An expression needs a column, so where `pi` is its only name, that is one."""
+    return {"pi"} < set(columns_in(expression))
+
+
+def with_pi(expression: Expression, names: list[str]) -> Expression:
+    """With the number in place of `pi`, unless the data has a column of that name, as in R."""
+    if "pi" in names or not may_mean_pi(expression):
+        return expression
+    for name in names:
+        if name.casefold() == "pi":  # elsewhere, names match in any case
+            raise StreamregError(f"pi in the formula may be the column {name!r}; write {name}, or np.pi for the number")
+    return renamed(expression, lambda name: math.pi if name == "pi" else name)
 
 
 def evaluate(expression: Expression, values: dict[str, np.ndarray]) -> np.ndarray:

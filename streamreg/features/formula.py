@@ -1,17 +1,23 @@
 """Formulas. formulaic splits one into terms; each factor is then read, never run, as a small expression."""
 
 import ast
+import copy
+import math
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt, first_line
+from streamreg.features import operands
 from streamreg.features.factors import FUNCTIONS, Expression, Factor, Options, columns_in
+from streamreg.features.operands import Piece
 
 if TYPE_CHECKING:
-    from formulaic.parser.types import Factor as WrittenFactor
     from formulaic.parser.types import Term as WrittenTerm
 
 _SYMBOLS: dict[type[ast.AST], str] = {
@@ -37,6 +43,9 @@ _BASES: dict[str, dict[str, object]] = {
     "bs": {"df": None, "knots": None, "degree": 3, "lower_bound": None, "upper_bound": None},
     "rbf": {"features": 200, "bandwidth": None, "seed": 0},
 }
+_INTERCEPT = ["1"]
+_ARITHMETIC = "a constant is no term; for arithmetic, use I()"
+_R_BOOLEANS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
 
 
 @dataclass
@@ -52,26 +61,89 @@ def parse(text: str) -> Formula:
     if re.search(r"[~+]\s*\.\s*($|[-+])", text):
         raise StreamregError("a formula cannot have '.'; for all other columns, give --target without a formula")
 
+    with _reading(text):
+        pieces = operands.split(text)
+    factors = _Factors()
+    symbols = [factors.symbol(piece) if piece.is_operand else piece.text for piece in pieces]
+    with _reading(text):
+        _check_arithmetic(symbols, factors)
+        parsed = formulaic.Formula(" ".join(symbols), _ordering="none")
+        left = _symbols_in(getattr(parsed, "lhs", []))
+        right = _symbols_in(getattr(parsed, "rhs", parsed))
+        _check_all_used(symbols, [*left, *right], factors)
+        responses = factors.terms(left)
+        terms = factors.terms([term for term in right if term != _INTERCEPT])
+        _share_bases(terms)
+    return Formula(_response(responses), terms, intercept=_INTERCEPT in right)
+
+
+@contextmanager
+def _reading(text: str) -> Iterator[None]:
     try:
-        parsed = formulaic.Formula(text, _ordering="none")
-        left = _written_factors(getattr(parsed, "lhs", []))
-        right = _written_factors(getattr(parsed, "rhs", parsed))
-    except Exception as error:  # its parser raises several kinds
-        raise StreamregError(f"cannot read the formula {excerpt(text)}: {first_line(error)}") from None
-    responses, terms = _terms(left), _terms(right)
-    return Formula(_response(responses), terms, intercept=any(map(_is_intercept, right)))
+        yield
+    except Exception as error:  # formulaic raises several kinds
+        cause = re.sub(r"`?_factor_\d+`?", "a term", first_line(error))
+        raise StreamregError(f"cannot read the formula {excerpt(text)}: {cause}") from None
 
 
-def _written_factors(side: "Iterable[WrittenTerm]") -> "list[list[WrittenFactor]]":
-    return [list(term.factors) for term in side]
+class _Factors:
+    """A formula's factors, by the symbols that stand for them in formulaic's algebra."""
+
+    def __init__(self) -> None:
+        self.by_symbol: dict[str, Factor] = {}
+        self._symbols: dict[str, str] = {}  # by the factor's repr, which is one for all its spellings
+
+    def symbol(self, piece: Piece) -> str:
+        factor = _factor(piece)
+        symbol = self._symbols.setdefault(repr(factor), f"_factor_{len(self._symbols)}")
+        self.by_symbol[symbol] = factor
+        return symbol
+
+    def terms(self, side: list[list[str]]) -> list[list[Factor]]:
+        """Copies, since each is later settled on its own."""
+        if any(symbol not in self.by_symbol for term in side for symbol in term):
+            raise StreamregError(_ARITHMETIC)
+        return [[copy.deepcopy(self.by_symbol[symbol]) for symbol in term] for term in side]
 
 
-def _is_intercept(term: "list[WrittenFactor]") -> bool:
-    return str(term[0]) == "1"
+def _symbols_in(side: "Iterable[WrittenTerm]") -> list[list[str]]:
+    return [[factor.expr for factor in term.factors] for term in side]
 
 
-def _terms(side: "list[list[WrittenFactor]]") -> list[list[Factor]]:
-    return [[_factor(factor) for factor in term] for term in side if not _is_intercept(term)]
+def _check_arithmetic(symbols: list[str], factors: _Factors) -> None:
+    """Refuse what looks like arithmetic, where the algebra of terms would drop a part of it."""
+    tilde = next((k for k, symbol in enumerate(symbols) if symbol.startswith("~")), 0)
+    if any(symbol.startswith("-") for symbol in symbols[:tilde]):
+        raise StreamregError("for arithmetic on the left side, put it in I()")
+    for before, symbol in pairwise(["", *symbols]):
+        is_number = re.fullmatch(r"[\d.]+", symbol)
+        if is_number and symbol not in ("0", "1") and before != "^":
+            raise StreamregError(_ARITHMETIC)
+    for first, operator, second in zip(symbols, symbols[1:], symbols[2:], strict=False):
+        if first == second and first in factors.by_symbol and operator in ("*", ":"):
+            label = factors.by_symbol[first].label
+            raise StreamregError(f"{excerpt(label)} is crossed with itself; for its square, write ^2")
+
+
+def _check_all_used(symbols: list[str], terms: list[list[str]], factors: _Factors) -> None:
+    used = {symbol for term in terms for symbol in term}
+    counts = Counter(symbols)
+    for symbol, factor in factors.by_symbol.items():
+        if symbol not in used and counts[symbol] == 1:
+            raise StreamregError(f"{excerpt(factor.label)} is taken away but never added; for a difference, use I()")
+
+
+def _share_bases(terms: list[list[Factor]]) -> None:
+    """A column has one baseline, in all the terms that it is in."""
+    factors = [factor for term in terms for factor in term if factor.kind in ("column", "category")]
+    bases: dict[str, str] = {}
+    for factor in factors:
+        base = factor.options.get("base")
+        if base is not None and bases.setdefault(factor.label, base) != base:
+            raise StreamregError(f"{excerpt(factor.label)} is given two bases")
+    for factor in factors:
+        if factor.label in bases:
+            factor.options["base"] = bases[factor.label]
 
 
 def _response(terms: list[list[Factor]]) -> Expression | None:
@@ -83,15 +155,15 @@ def _response(terms: list[list[Factor]]) -> Expression | None:
     raise StreamregError("the left side of a formula must be one column, or one function of columns")
 
 
-def _factor(factor: "WrittenFactor") -> Factor:
-    if factor.eval_method.value == "lookup":
-        return Factor("column", factor.expr, [factor.expr])
+def _factor(piece: Piece) -> Factor:
+    if piece.kind == "column":
+        return Factor("column", piece.text, [piece.text])
     try:
-        return _Reader(factor.expr).factor()
+        return _Reader(piece.text).factor()
     except (SyntaxError, TypeError, ValueError, RecursionError, OverflowError) as error:
         known = ", ".join(["I", "C", *_BASES, *FUNCTIONS])
         detail = error if isinstance(error, StreamregError) else f"use arithmetic, `quoted names` and {known}"
-        raise StreamregError(f"cannot use {excerpt(factor.expr)} in a formula; {detail}") from None
+        raise StreamregError(f"cannot use {excerpt(piece.text)} in a formula; {detail}") from None
 
 
 class _Reader:
@@ -99,12 +171,16 @@ class _Reader:
 
     def __init__(self, text: str) -> None:
         self.quoted: dict[str, str] = {}  # by placeholder
-        source = re.sub("`([^`]*)`", self._placeholder, text).replace("^", "**")
+        source = re.sub(rf"{operands.QUOTED}|\^", self._as_python, text).strip()
         self.tree = ast.parse(source, mode="eval").body
 
-    def _placeholder(self, found: re.Match[str]) -> str:
+    def _as_python(self, found: re.Match[str]) -> str:
+        if found[0] == "^":
+            return "**"
+        if not found[0].startswith("`"):
+            return found[0]
         placeholder = f"_quoted_{len(self.quoted)}_"
-        self.quoted[placeholder] = found[1]
+        self.quoted[placeholder] = found[0][1:-1]
         return placeholder
 
     def _label(self, node: ast.expr) -> str:
@@ -116,15 +192,23 @@ class _Reader:
         name = _callee(node)
         if isinstance(node, ast.Call) and name in _BASES:
             factor = self._basis(name, node)
+        elif isinstance(node, ast.Call) and name == "C":
+            factor = self._category(node)
         else:
-            if isinstance(node, ast.Call) and name in ("I", "C") and not node.keywords:
+            if isinstance(node, ast.Call) and name == "I" and not node.keywords:
                 (node,) = node.args
-            kind = "category" if name == "C" else "value"
-            factor = Factor(kind, self._label(node), [self._expression(node)])
+            factor = Factor("value", self._label(node), [self._expression(node)])
         for argument in factor.arguments:
             if not list(columns_in(argument)):
                 raise StreamregError("it names no column")
         return factor
+
+    def _category(self, call: ast.Call) -> Factor:
+        if len(call.args) != 1 or [keyword.arg for keyword in call.keywords] not in ([], ["base"]):
+            raise StreamregError("C takes a column, and then base='a level'")
+        (node,) = call.args
+        options = Options(base=_base(call.keywords[0].value)) if call.keywords else Options()
+        return Factor("category", self._label(node), [self._expression(node)], options)
 
     def _basis(self, name: str, call: ast.Call) -> Factor:
         input_count = len(call.args) if name == "rbf" else 1
@@ -142,6 +226,10 @@ class _Reader:
         match node:
             case ast.Name(id=name):
                 return self.quoted.get(name, name)
+            case ast.Attribute(value=ast.Name(id="np" | "numpy" | "math"), attr="pi"):
+                return math.pi
+            case ast.Compare() if _compares_bare_logic(node):
+                raise StreamregError("put brackets around each comparison beside & or |")
             case ast.Constant(value=int() | float() as value):
                 return float(value)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
@@ -159,15 +247,46 @@ class _Reader:
         raise ValueError(node)
 
 
+def _compares_bare_logic(node: ast.Compare) -> bool:
+    """Python takes `a & x > 0` for `(a & x) > 0`, and R for `a & (x > 0)`."""
+    for side in node.left, *node.comparators:
+        is_logic = isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+        is_bare = side.col_offset == node.col_offset or side.end_col_offset == node.end_col_offset
+        if is_logic and is_bare:
+            return True
+    return False
+
+
+def _literal(node: ast.expr) -> object:
+    if isinstance(node, ast.Name) and node.id in _R_BOOLEANS:
+        return _R_BOOLEANS[node.id]
+    return ast.literal_eval(node)
+
+
+def _base(node: ast.expr) -> str:
+    """The level that `base=` names, as text."""
+    is_bare_word = isinstance(node, ast.Name) and node.id not in ("TRUE", "FALSE")
+    value = None if is_bare_word else _literal(node)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str | int | float):
+        return str(value)
+    raise StreamregError("base must be a number, or a level in quotes")
+
+
 def _options(basis: str, call: ast.Call, input_count: int) -> Options:
-    """The options that follow a basis's inputs, with its defaults for the rest. None leaves one out."""
+    """The options that follow a basis's inputs, with its defaults for the rest. None stands for the default."""
     defaults = _BASES[basis]
     given = dict(zip(defaults, call.args[input_count:], strict=False))
     given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
-    if not call.args or given.keys() - defaults.keys():
-        raise StreamregError(f"{basis} takes a column, and then {', '.join(defaults)}")
-    values = defaults | {key: ast.literal_eval(node) for key, node in given.items()}
-    options = cast(Options, {key: value for key, value in values.items() if value is not None})
+    has_surplus = len(given) < len(call.args) - input_count + len(call.keywords)
+    if not call.args or has_surplus or given.keys() - defaults.keys():
+        raise StreamregError(f"{basis} takes a column, and then {', '.join(defaults)}, each at most once")
+    values = {key: _literal(node) for key, node in given.items()}
+    chosen = defaults | {key: value for key, value in values.items() if value is not None}
+    options = cast(Options, {key: value for key, value in chosen.items() if value is not None})
+    if options.get("raw", True) is not True:
+        raise StreamregError("poly gives only raw powers, which fit as orthogonal ones do; leave out raw")
     if basis == "bs":
         _complete_spline(options)
     _check(options)
@@ -175,7 +294,9 @@ def _options(basis: str, call: ast.Call, input_count: int) -> Options:
 
 
 def _complete_spline(options: Options) -> None:
-    options.setdefault("df", options["degree"] + len(options.get("knots", ())))
+    implied_df = options["degree"] + len(options.get("knots", ()))
+    if options.setdefault("df", implied_df) != implied_df and "knots" in options:
+        raise StreamregError(f"these knots make df {implied_df}; give either df or knots")
     if "lower_bound" in options:
         options["lower_bound"] = float(options["lower_bound"])
     if "upper_bound" in options:

@@ -3,8 +3,9 @@
 import itertools
 from typing import NamedTuple
 
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.features.factors import Factor
-from streamreg.features.levels import JOINER, in_order
+from streamreg.features.levels import JOINER, Levels, in_order
 from streamreg.features.schema import Schema
 
 
@@ -58,6 +59,7 @@ def ordered_levels(
     labels = frozenset(factor.label for factor in recipe)
     contrasted = [i for i, factor in enumerate(factors) if labels - {factor.label} in margins]
     ranks = _ranks(levels, len(factors))
+    _put_bases_first(ranks, factors)
 
     ordered = []
     for level in sorted(ranks, key=ranks.__getitem__):
@@ -81,6 +83,52 @@ def _ranks(levels: list[str], factor_count: int) -> dict[str, list[int]]:
         for level, parts in parts_of.items():
             ranks[level].append(rank_of[parts[i]])
     return ranks
+
+
+def _put_bases_first(ranks: dict[str, list[int]], factors: list[Factor]) -> None:
+    """Until a factor's base has been met, its first level stands in."""
+    for i, factor in enumerate(factors):
+        if "base" not in factor.options:
+            continue
+        parts = {level: _split(level, len(factors))[i] for level in ranks}
+        base = _find_base(factor.options["base"], set(parts.values()))
+        if base is None:
+            continue
+        for level, part in parts.items():
+            ranks[level][i] = 0 if part == base else ranks[level][i] + 1
+
+
+def _find_base(base: str, names: set[str]) -> str | None:
+    """The level of that name, or else the only one that is another spelling of it."""
+    if base in names:
+        return base
+    alike = [name for name in names if _meaning(name) == _meaning(base)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _meaning(name: str) -> str | float:
+    word = name.strip().casefold()
+    try:
+        return float({"true": "1", "false": "0"}.get(word, word))
+    except ValueError:
+        return word
+
+
+def check_bases(schema: Schema, slots: dict[str, Levels], slopes: dict[str, list[str]]) -> None:
+    """Refuse a `base=` that no row had, given an encoder's levels."""
+    levels = {name: column.slots for name, column in slots.items()} | slopes
+    for recipe in filter(schema.is_ready, schema.recipes):
+        factors = [factor for factor in recipe if schema.is_categorical(factor)]
+        for i, factor in enumerate(factors):
+            if "base" not in factor.options:
+                continue
+            base = factor.options["base"]
+            names = {_split(level, len(factors))[i] for level in levels[recipe_name(recipe)] if level}
+            if _find_base(base, names) is None:
+                some = ", ".join(map(excerpt, sorted(names)[:8]))
+                raise StreamregError(
+                    f"{excerpt(factor.label)} has no level {excerpt(base)} to be its base; its levels include {some}"
+                )
 
 
 def _split(level: str, factor_count: int) -> list[str]:

@@ -13,6 +13,7 @@ from streamreg.exact import folds, passes, solvers
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
+from streamreg.features.naming import check_bases
 
 _SEPARATION = (
     "Separation: some terms fit their rows without error, so the likelihood has no maximum, and their "
@@ -69,6 +70,7 @@ def _solve(state: State, reading: Passes) -> None:
     check(state.encoder)
     parts = reading.first([blank.copy() for _ in range(folds.FOLDS if settings.is_validated else 1)], check)
     state.check_used()
+    check_bases(state.encoder.schema, state.encoder.levels, state.encoder.slopes)
     plain = keep_moments(state, parts)
     if not family.is_quadratic:
         state.solution = passes.solve(family, plain, reading.reweighed, settings.l1, settings.l2)
