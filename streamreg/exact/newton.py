@@ -144,12 +144,11 @@ def starting_point(family: Family, plain: Accumulator, l1: float, l2: float) -> 
 def likelihood_solution(family: Family, outcome: Outcome, loss: float, l1: float, l2: float) -> Solution:
     system, plain = outcome.system, outcome.system.plain
     solution = solvers.describe(system, outcome.fit, l1, l2)
-    null_loss = family.null_loss(_mean_target(plain) if system.intercept else None)
+    null_loss = family.null_loss(_mean_target(plain) if system.spans_constant else None)
     solution.family, solution.loss, solution.sigma2 = family, loss * family.reported_factor, math.nan
     solution.r2 = 1 - solution.loss / null_loss if null_loss > 0 else math.nan
     solution.log_likelihood = math.nan if l1 or l2 else family.log_likelihood(loss * plain.weight)
-    root = outcome.fit.root
-    return solution if root is None else solvers.attach_errors(solution, system, root, 1.0)
+    return solvers.attach_errors(solution, system, outcome.fit, 1.0)
 
 
 def robust_solution(family: Family, outcome: Outcome, l1: float, l2: float, clipped: float, inside: float) -> Solution:
@@ -165,9 +164,7 @@ def robust_solution(family: Family, outcome: Outcome, l1: float, l2: float, clip
         return solution
     # Huber's (1981) covariance, with its small-sample factor.
     sigma = (1 + p / n * (1 - inside) / inside) * math.sqrt(clipped * plain.weight / (n - p)) / inside
-    root = system.eliminate(0.0).root
-    assert root is not None
-    return solvers.attach_errors(solution, system, root, sigma)
+    return solvers.attach_errors(solution, system, system.eliminate(0.0), sigma)
 
 
 def clipped_sums(residuals: np.ndarray, weights: np.ndarray, bound: float) -> np.ndarray:

@@ -41,7 +41,7 @@ class Solution:
     rows: float
     rank: int
     loss: float  # MSE, or log-loss, over the rows that were fitted
-    r2: float  # McFadden's for a logistic fit; uncentred without an intercept
+    r2: float  # McFadden's for a logistic fit; uncentred unless the terms span a constant
     family: Family = LINEAR
     l1: float = 0.0
     l2: float = 0.0
@@ -136,7 +136,10 @@ class Solution:
         system, root = self._root()
         names = [term.name if term.position >= 0 else "(intercept)" for term in system.terms]
         order = ["(intercept)"] * self.has_intercept + list(self.coef)
-        return pd.DataFrame(root.T @ root, names, names).reindex(index=order, columns=order)
+        covariance = pd.DataFrame(root.T @ root, names, names).reindex(index=order, columns=order)
+        errors = [self.intercept_stderr] * self.has_intercept + [self.stderr[name] for name in self.coef]
+        unidentified = np.isnan(errors) & bool(self.collinear)
+        return covariance.mask(unidentified[:, None] | unidentified)
 
     def variance(self, block: Block) -> np.ndarray:
         """Of a new target about its prediction: the noise, and the doubt about the coefficients."""

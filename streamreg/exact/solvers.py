@@ -23,7 +23,7 @@ def describe(system: System, fit: Fit, l1: float = 0.0, l2: float = 0.0) -> Solu
     moments, linear = system.moments, system.linear(fit.weights)
     loss = float(moments.mse(linear)[0]) if fit.residual is None else fit.residual
     mean, deviation = moments.spreads()[:, 0]
-    spread = deviation if system.intercept else math.hypot(mean, deviation)
+    spread = deviation if system.spans_constant else math.hypot(mean, deviation)
     r2 = 1 - (math.sqrt(loss) / spread) ** 2 if spread else math.nan
     coef, n = linear.named(system.reported), moments.rows
     solution = Solution(linear, linear.intercept, coef, system.intercept, n, fit.rank, loss, float(r2), l1=l1, l2=l2)
@@ -38,10 +38,13 @@ def describe(system: System, fit: Fit, l1: float = 0.0, l2: float = 0.0) -> Solu
     return solution
 
 
-def attach_errors(solution: Solution, system: System, root: np.ndarray, sigma: float) -> Solution:
-    """Give standard errors from the covariance σ²·rootᵗroot, whose `root` is in the system's units."""
-    root = system.unfilled(root)
+def attach_errors(solution: Solution, system: System, fit: Fit, sigma: float) -> Solution:
+    """Give standard errors from the covariance σ²·rootᵗroot, to the terms that the rows determine."""
+    if fit.root is None:
+        return solution
+    root = system.unfilled(fit.root)
     errors = np.sqrt(np.einsum("ij,ij->j", root, root))
+    errors[fit.unidentified] = math.nan
     with np.errstate(over="ignore", invalid="ignore"):
         factors = np.ldexp(sigma, -system.units - system.moments.exponents[0])
         errors *= factors
@@ -84,7 +87,7 @@ def solve(moments: Accumulator, l1: float = 0.0, l2: float = 0.0, **design: Any)
         freedom = moments.rows - kept.trace()
         solution.sigma2 = solution.loss * moments.weight / freedom if freedom > 1e-6 else math.nan
         fit.root = _root_of(kept) @ fit.root
-    return attach_errors(solution, system, fit.root, math.sqrt(solution.sigma2))
+    return attach_errors(solution, system, fit, math.sqrt(solution.sigma2))
 
 
 def robust(moments: Accumulator, squared_residuals: Accumulator) -> Solution:
@@ -94,8 +97,8 @@ def robust(moments: Accumulator, squared_residuals: Accumulator) -> Solution:
     assert fit.root is not None
     solution, places = describe(system, fit), np.arange(system.size)
     solution.errors, freedom = "HC1", moments.rows - fit.rank
-    root = sandwich(fit.root, system.matrix(places, squared_residuals))
-    return attach_errors(solution, system, root, math.sqrt(moments.rows / freedom) if freedom > 0 else math.nan)
+    fit.root = sandwich(fit.root, system.matrix(places, squared_residuals))
+    return attach_errors(solution, system, fit, math.sqrt(moments.rows / freedom) if freedom > 0 else math.nan)
 
 
 def posterior(moments: Accumulator, sigma2: float, tau2: float) -> Solution:
@@ -104,10 +107,9 @@ def posterior(moments: Accumulator, sigma2: float, tau2: float) -> Solution:
     system = System(moments, True)
     l2 = sigma2 / tau2 / moments.weight
     fit = system.eliminate(l2)
-    assert fit.root is not None
     solution = describe(system, fit, l2=l2)
     solution.errors, solution.sigma2 = "posterior", sigma2
-    return attach_errors(solution, system, fit.root, math.sqrt(sigma2))
+    return attach_errors(solution, system, fit, math.sqrt(sigma2))
 
 
 def largest_l1(system: System) -> float:
@@ -177,9 +179,8 @@ def best_subset(moments: Accumulator, size: int) -> Solution:
     check_subset(size, len(candidates))
     chosen = candidates[subset.choose(system.standardised()[0], min(size, len(candidates)))]
     fit = system.eliminate(0.0, chosen)
-    assert fit.root is not None
     solution = describe(system, fit)
-    attach_errors(solution, system, fit.root, math.sqrt(solution.sigma2))
+    attach_errors(solution, system, fit, math.sqrt(solution.sigma2))
     solution.stderr |= {system.terms[k].name: math.nan for k in np.setdiff1d(candidates, chosen)}
     return solution
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Fit:
     root: np.ndarray | None = None  # rootᵗ·root is the inverse of the system's matrix
     collinear: list[str] = field(default_factory=list)
     residual: float | None = None  # the mean squared error, where the solve gives all its digits
+    unidentified: list[int] = field(default_factory=list)  # the places of the terms that the rows do not determine
 
 
 class Fill(NamedTuple):
@@ -194,16 +196,19 @@ class System:
         root /= np.sqrt(pivots[:size][independent])[:, None]
 
         collinear = [term.name for term in self.idle]
+        unidentified = []
         if null_space.size and chosen is None:
+            as_reported = self.unfilled(null_space.T.copy()).T
+            unidentified = np.flatnonzero(self._involved_in(as_reported)).tolist()
+            collinear += _fewest_first([self.terms[k] for k in unidentified if k != self.constant])
             involved = self._involved_in(null_space)
-            collinear += [self.terms[k].name for k in np.flatnonzero(involved & (self.scales > 0))]
             # Of all solutions, the one that ridge tends to as its penalty vanishes.
             projector = _projector(null_space[involved], self.scales[involved])
             weights[involved] -= projector @ weights[involved]
             root[:, involved] -= root[:, involved] @ projector.T
         with np.errstate(over="ignore"):
             residual = None if l2 else float(np.ldexp(pivots[size] / self.mass, 2 * self.target_unit))
-        return Fit(weights, int(independent.sum()), root, collinear, residual)
+        return Fit(weights, int(independent.sum()), root, collinear, residual, unidentified)
 
     def _ridge(self, l2: float) -> np.ndarray:
         """What the penalty adds to the diagonal."""
@@ -217,6 +222,16 @@ class System:
         norms = self.norms[: self.size]
         contributions = np.abs(null_space) * np.where(norms, norms, 1)[:, None]
         return (contributions > _NULL_TOLERANCE * contributions.max(axis=0)).any(axis=1)
+
+    @cached_property
+    def spans_constant(self) -> bool:
+        """Whether there is an intercept, or terms that add up to one, as all the levels of a column do."""
+        if self.intercept:
+            return True
+        indices = np.append(self.indices[:-1], CONSTANT)
+        matrix = accumulate.square(self.moments.sums, indices)
+        dd.eliminate(matrix, np.sqrt(matrix[0].diagonal()), self.size)
+        return bool(matrix[0, -1, -1] == 0)
 
     def standardised(self) -> Standardised:
         """The covariances of the penalised terms and the target, in the penalty's units; and their means.
@@ -300,6 +315,12 @@ class System:
 
 def _is_intercept(term: Term) -> bool:
     return term.position < 0
+
+
+def _fewest_first(terms: list[Term]) -> list[str]:
+    """The names, such that a lone term comes before the many levels that explain it."""
+    counts = Counter(term.origin for term in terms)
+    return [term.name for term in sorted(terms, key=lambda term: (counts[term.origin], term.kind == "slot"))]
 
 
 def _projector(null_space: np.ndarray, scales: np.ndarray) -> np.ndarray:

@@ -53,7 +53,8 @@ def remarks(summary: dict[str, Any]) -> list[str]:
     if summary["missing"]:
         lines.append("Missing values: " + _some([f"{name} {count:,}" for name, count in summary["missing"].items()]))
     if (reference := summary["reference"]) and reference["collinear"]:
-        lines.append(f"Collinear, so the minimum-norm solution is shown: {_some(reference['collinear'])}")
+        terms = _some(reference["collinear"])
+        lines.append(f"Collinear, so not identified: {terms}. These have minimum-norm values, and no standard error")
     if reference and reference["unreliable"]:
         lines.append(
             "The one-pass reference failed its check on real rows, so predict does not use it; use solve on a file"
