@@ -8,21 +8,29 @@ from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt, first_line, suggestion
 
 
+class NotNumbersError(StreamregError, TypeError):
+    """A TypeError too, as NumPy and scikit-learn raise for an object that is no number."""
+
+
 def column_names(X: Any) -> list[str] | None:
     names = X.column_names if hasattr(X, "column_names") else getattr(X, "columns", None)
     return None if names is None else [str(name) for name in getattr(names, "tolist", lambda: names)()]
 
 
 def floats(values: Any, what: str) -> np.ndarray:
+    if type(values).__module__.startswith("scipy.sparse"):
+        raise StreamregError(f"{what} is a sparse matrix, and sparse input is not supported; give {what}.toarray()")
     try:
         array = np.asarray(values.to_numpy() if hasattr(values, "iloc") else values)
         if array.dtype == object and hasattr(values, "iloc"):  # pandas' nullable types
             array = values.astype("Float64").to_numpy(np.float64, na_value=np.nan)
-        if array.dtype.kind in "cMm":
+        if array.dtype.kind == "c":
+            raise TypeError("Complex data not supported")
+        if array.dtype.kind in "Mm":
             raise TypeError(f"its type is {array.dtype}")
         return np.require(array, np.float64, "A") if array.dtype != np.float64 or not array.flags.aligned else array
     except (TypeError, ValueError) as error:
-        raise StreamregError(
+        raise NotNumbersError(
             f"{what} must hold numbers ({first_line(error)}); streamreg.fit also takes text columns"
         ) from None
 
@@ -42,12 +50,20 @@ def sample_weights(values: Any, rows: int, what: str) -> np.ndarray:
 
 
 def to_block(
-    X: Any, y: Any = None, weights: Any = None, *, names: list[str] | None = None, width: int | None = None
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    *,
+    names: list[str] | None = None,
+    width: int | None = None,
+    model: str = "the model",
 ) -> Block:
     """A block over X, which must have `width` columns. A frame's columns are matched to `names`."""
     matrix = floats(X, "X")
     if matrix.ndim != 2:
-        raise StreamregError(f"X has shape {matrix.shape}; give a matrix of rows, such as X.reshape(-1, 1)")
+        raise StreamregError(
+            f"X has shape {matrix.shape}. Reshape your data to a matrix of rows, as by X.reshape(-1, 1)"
+        )
     if names is not None and (given := column_names(X)) not in (None, names):
         assert given is not None
         if absent := [name for name in names if name not in given]:
@@ -55,7 +71,7 @@ def to_block(
         if len(given) == len(names):
             matrix = matrix[:, [given.index(name) for name in names]]
     if width is not None and matrix.shape[1] != width:
-        raise StreamregError(f"X has {matrix.shape[1]} features, but the model was fitted on {width}")
+        raise StreamregError(f"X has {matrix.shape[1]} features, but {model} is expecting {width} features as input")
     if not (matrix.flags.c_contiguous or matrix.flags.f_contiguous or matrix.strides[0] == 8):
         matrix = np.ascontiguousarray(matrix)
     rows = len(matrix)

@@ -5,6 +5,8 @@ Each minimises mean loss + l1·‖w‖₁ + (l2/2)·‖w‖², with a free inter
 
 import copy
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +19,10 @@ from streamreg.core.linear import Linear
 from streamreg.core.terms import Design
 from streamreg.families import huber, linear, logistic, switch
 from streamreg.families.base import Family
+from streamreg.online import scikit
 from streamreg.online.weights import Weights
 
+Encode = Callable[[Any], list[Block]]  # from a table of a run's columns
 _PARAMETERS = """
     Parameters
     ----------
@@ -39,11 +43,7 @@ _PARAMETERS = """
 """
 
 
-class NotFittedError(StreamregError, AttributeError):
-    """An AttributeError too, so that `hasattr(learner, "coef_")` says whether it is fitted."""
-
-
-class Learner:
+class Learner(scikit.MetadataConsumer):
     """What the estimators share. Each one's docstring gets the parameters."""
 
     family: Family = linear.FAMILY
@@ -51,6 +51,8 @@ class Learner:
     _changed = False  # whether the parameters were set after learning began
     _names: list[str] | None = None
     _design: Design | None = None  # if the weights come from a run
+    _encode: Encode | None = None  # if that run's terms are not just its columns
+    _slot_columns = 0
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{inspect.cleandoc(_PARAMETERS)}"
@@ -68,10 +70,12 @@ class Learner:
         self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
         self.standardize, self.intercept, self.delay = standardize, intercept, delay
 
-    def adopt(self, weights: Weights, design: Design, ended: bool) -> Self:
+    def adopt(self, weights: Weights, design: Design, ended: bool, encode: Encode | None = None) -> Self:
         """Go on from a copy of a run's `weights`, whose terms are those of `design`."""
         self.weights_, self.family = copy.copy(weights), weights.family
         self._design, self._names, self._ended = design, design.plain_columns, ended
+        self._encode = encode if design.plain_columns is None else None
+        self._slot_columns = 1 + max((term.group for term in design.terms), default=-1)
         return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -92,14 +96,10 @@ class Learner:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn import utils  # only scikit-learn calls this
+        return scikit.tags(self.family.has_classes)
 
-        tags = utils.Tags(None, utils.TargetTags(required=True), input_tags=utils.InputTags(allow_nan=True))
-        if self.family.has_classes:
-            tags.estimator_type, tags.classifier_tags = "classifier", utils.ClassifierTags(multi_class=False)
-        else:
-            tags.estimator_type, tags.regressor_tags = "regressor", utils.RegressorTags()
-        return tags
+    def __sklearn_is_fitted__(self) -> bool:
+        return "weights_" in vars(self)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn these rows, in order, after those learned so far.
@@ -115,7 +115,7 @@ class Learner:
         """
         if self._changed:
             raise StreamregError("the parameters changed after learning began; call fit to start afresh with them")
-        block = self._block(X, y, sample_weight)
+        block = self._block(X, _targets(y), sample_weight)
         if "weights_" not in vars(self):
             options = self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize, self.delay
             self.weights_, self._names = Weights(self.family, *options), column_names(X)
@@ -138,18 +138,19 @@ class Learner:
         sample_weight
             A weight of at least 0 for each row.
         """
+        y = _targets(y)
         fresh = type(self)(**self.get_params()).partial_fit(X, y, sample_weight)
         fresh._ended = True
+        block = fresh._block(X, sample_weight=sample_weight)
+        _check_learnable(block, y)
         if fresh.weights_.follows_order():
             order = np.random.default_rng(0).permutation(len(y))
-            rows: list[Any] = [
-                None if a is None else np.asarray(a)[order] for a in (fresh._block(X).dense.T, y, sample_weight)
-            ]
+            rows: list[Any] = [None if a is None else np.asarray(a)[order] for a in (block.dense.T, y, block.weights)]
             shuffled = type(self)(**self.get_params()).partial_fit(*rows)
             shuffled._ended = True
             if 1.5 * shuffled._misfit(*rows[:2]) < fresh._misfit(*rows[:2]):
                 fresh.weights_ = shuffled.weights_
-        vars(self).update(vars(fresh), _design=None, _changed=False)
+        vars(self).update(vars(fresh), _design=None, _encode=None, _changed=False)
         return self
 
     def _misfit(self, X: Any, y: Any) -> float:
@@ -157,25 +158,34 @@ class Learner:
 
     def _block(self, X: Any, y: Any = None, sample_weight: Any = None) -> Block:
         if self._design is not None and self._design.plain_columns is None:
-            raise StreamregError("this learner takes encoded columns; use run.predict, or fit with resume=True")
+            raise StreamregError(
+                "this learner has a run's levels or formula; to go on learning, use fit with resume=True"
+            )
         width = self.weights_.width if "weights_" in vars(self) else None
-        return to_block(X, y, sample_weight, names=self._names, width=width)
+        return to_block(X, y, sample_weight, names=self._names, width=width, model=type(self).__name__)
 
     def _fitted(self) -> Weights:
         if "weights_" not in vars(self):
-            raise NotFittedError(f"this {type(self).__name__} has learned nothing; call fit or partial_fit first")
+            raise scikit.not_fitted(f"this {type(self).__name__} has learned nothing; call fit or partial_fit first")
         return self.weights_
 
     def linear(self) -> Linear:
         """The weights in the user's units."""
-        return self._fitted().linear(ended=self._ended, tracking=self.delay is not None)
+        return self._fitted().linear(self._slot_columns, ended=self._ended, tracking=self.delay is not None)
 
-    def _means(self, X: ArrayLike) -> np.ndarray:
-        return switch.predict(self.family, self.linear(), self._to_predict(X))
+    def _margins(self, X: Any) -> np.ndarray:
+        return self._predicted(X, Linear.margins)
 
-    def _to_predict(self, X: ArrayLike) -> Block:
-        """With late labels, a new range of values would go uncorrected for long."""
-        return self._fitted().clipped(self._block(X)) if self.delay else self._block(X)
+    def _means(self, X: Any) -> np.ndarray:
+        return self._predicted(X, partial(switch.predict, self.family))
+
+    def _predicted(self, X: Any, apply: Callable[[Linear, Block], np.ndarray]) -> np.ndarray:
+        weights = self.linear()
+        blocks = [self._block(X)] if self._encode is None else self._encode(X)
+        if self.delay:  # with late labels, a new range of values would go uncorrected for long
+            blocks = [self.weights_.clipped(block) for block in blocks]
+        parts = [apply(weights, block) for block in blocks]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
     @property
     def coef_(self) -> np.ndarray:
@@ -209,6 +219,8 @@ class Regressor(Learner):
         """R² of the predictions for `X`, against `y`, with each row's `sample_weight`."""
         predictions = self.predict(X)
         y = vector(y, len(predictions), "y")
+        if sample_weight is not None:
+            sample_weight = vector(sample_weight, len(y), "sample_weight")
         spread = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
         return float(1 - np.average((y - predictions) ** 2, weights=sample_weight) / spread)
 
@@ -262,12 +274,14 @@ class LogisticSGD(Learner):
         classes
             Both labels, if `y` may have only one of them.
         """
-        labels, known = np.asarray(y), getattr(self, "labels_", [])
+        labels, known = _targets(y), getattr(self, "labels_", [])
         absent = _absent(labels)
         present = labels[~absent] if absent.any() else labels
         found = sorted({*known, *_distinct(present), *([] if classes is None else np.asarray(classes).tolist())})
         if len(found) > 2:
-            raise StreamregError(f"y has a third class, {excerpt(found[2])}; a logistic model takes two")
+            is_continuous = any(isinstance(label, float) and not label.is_integer() for label in found)
+            cause = "y is continuous" if is_continuous else f"y has a third class, {excerpt(found[2])}"
+            raise StreamregError(f"{cause}. Only binary classification is supported.")
         # A lone label counts as the negative one until the other arrives, unless it is 1 or True.
         positive = found[-1:] if len(found) == 2 or found == [1] else []
         target = (labels == positive[0] if positive else np.zeros(labels.shape)).astype(np.float64)
@@ -292,7 +306,7 @@ class LogisticSGD(Learner):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the positive class, for each row of `X`."""
-        return self.linear().margins(self._to_predict(X))
+        return self._margins(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities of the two `classes_`, for each row of `X`."""
@@ -313,6 +327,29 @@ def estimator_for(model: str, family: Family) -> type[Learner]:
     """The class that `fit --model` stands for. A family that has none of its own gets a plain one."""
     named: dict[str, type[Learner]] = {"lms": LMS, "ridge": RidgeSGD, "huber": HuberSGD}
     return named.get(model, LogisticSGD if family.has_classes else Regressor)
+
+
+def _targets(y: Any) -> np.ndarray:
+    if y is None:
+        raise StreamregError("learning requires y to be passed, but the target y is None")
+    targets = np.asarray(y)
+    if targets.dtype.kind == "c":
+        raise StreamregError("Complex data not supported; y must hold real numbers or labels")
+    if targets.dtype == object and hasattr(y, "iloc"):  # pandas' NA is no float, as NaN is
+        targets = np.where(_absent(targets), np.nan, targets)
+    scikit.warn_of_column(targets)
+    return targets.ravel() if targets.shape[1:] == (1,) else targets
+
+
+def _check_learnable(block: Block, y: np.ndarray) -> None:
+    """A part of a stream may hold nothing to learn, but not all of it."""
+    if not block.width:
+        raise StreamregError(f"X has 0 feature(s) (shape=({len(block)}, 0)) while a minimum of 1 is required.")
+    has_target = ~_absent(y)
+    if not has_target.any():
+        raise StreamregError("no row has a target: y is empty, or all NaN or infinite")
+    if block.weights is not None and not block.weights[has_target].any():
+        raise StreamregError("the sample weight of every row with a target is zero")
 
 
 def _absent(labels: np.ndarray) -> np.ndarray:
