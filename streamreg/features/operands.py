@@ -58,6 +58,8 @@ def _tokens(text: str) -> list[Piece]:
         assert token.kind is not None
         if token.kind.value in kinds:
             pieces.append(Piece(kinds[token.kind.value], token.token))
+        elif token.token.isalpha():  # it comes without the marks around it
+            pieces.append(Piece("operator", f"%{token.token}%"))
         else:
             pieces.append(Piece("operator", token.token.replace("**", "^")))
     return pieces

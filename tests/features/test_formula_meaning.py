@@ -26,6 +26,7 @@ x, z = FRAME.x, FRAME.z
         ("(x - 5)^2 + log(z)^2", {"(x - 5)^2": (x - 5) ** 2, "log(z)^2": np.log(z) ** 2}),
         ("x^2:z", {"x^2:z": x**2 * z}),
         ("(x + z)^2", {"x": x, "x:z": x * z, "z": z}),
+        ("x %in% z", {"z": z, "z:x": x * z}),
         ("x * z - z", {"x": x, "x:z": x * z}),
         ("poly(x, 2, raw=TRUE)", {"x": x, "x^2": x**2}),
         ("sin(pi * x) + cos(np.pi * z)", {"sin(pi * x)": np.sin(np.pi * x), "cos(pi * z)": np.cos(np.pi * z)}),
