@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import platformdirs
 import xxhash
+
+from streamreg.core.kernel_cache import KernelCache
 
 # No fastmath anywhere: the exact sums rely on the order of operations, and NaN means "missing".
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -25,14 +28,15 @@ def _cache_folder() -> str:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls: free of the GIL, and cached on disk where that can be written."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
     folder, users = _cache_folder(), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # nowhere to write: compile in each process
-        return numba.njit(**_OPTIONS)(function)
+        with suppress(RuntimeError):  # nowhere to write: compile in each process
+            dispatcher._cache = KernelCache(function, Path(folder).name)
     finally:
         numba.config.CACHE_DIR = users
+    return dispatcher
 
 
 def inline(function: Callable[..., Any]) -> Any:
