@@ -5,12 +5,14 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.sources import spelling
 from streamreg.sources.base import Batch, Fault, Piece, Place, Request, folded, whole
 from streamreg.sources.matching import match
+from streamreg.sources.nesting import flat_records
 
 CHUNK_RECORDS = 4096
 _NAME = "the records"
@@ -26,12 +28,21 @@ def column_of(values: Any) -> Column:
     try:
         return Column(whole(pa.array(values, from_pandas=True)), mixed=False)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
-        return Column(spelling.texts(map(_as_text, values)), mixed=True)
+        pass
+    if all(value is None or (type(value) is int and 0 <= value < 1 << 64) for value in values):
+        return Column(whole(pa.array(values, pa.uint64())), mixed=False)  # Arrow infers no more than 63 bits
+    return Column(texts_or_nulls(list(map(_as_text, values))), mixed=True)
 
 
-def _as_text(value: object) -> str:
+def texts_or_nulls(cells: Sequence[str | None]) -> pa.Array:
+    _, offsets, data = spelling.texts(cell or "" for cell in cells).buffers()
+    validity = np.packbits(np.array([cell is not None for cell in cells], bool), bitorder="little")
+    return pa.Array.from_buffers(pa.string(), len(cells), [pa.py_buffer(validity), offsets, data])
+
+
+def _as_text(value: object) -> str | None:
     if value is None:
-        return ""
+        return None
     if isinstance(value, bool):
         return str(int(value))
     return str(value)
@@ -46,6 +57,8 @@ def from_records(records: Sequence[Any], request: Request, name: str, where: Cal
             problem = record if isinstance(record, ValueError) else f"it is a {type(record).__name__}"
             faults[index] = Fault("not a record", f"this is not a record of named values ({problem}); mend it")
             rows[index] = {}
+    rows, nesting_faults = flat_records(rows, request)
+    faults |= nesting_faults
     spellings = _key_spellings(rows, request)
     matched = match([keys[0] for keys in spellings], request, name, records=True)
     columns = {column: column_of(_values(rows, spellings[index])).array for column, index in matched.items()}
