@@ -1,13 +1,13 @@
 """The result of a run, and `load`."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from streamreg.api.keywords import SourceLike, documented, reader_from
 from streamreg.api.score import score_models
@@ -21,8 +21,10 @@ from streamreg.engine.settings import as_list
 from streamreg.engine.state import State
 from streamreg.exact.moments import Moments
 from streamreg.exact.solution import Solution
+from streamreg.features.unknowns import Unknowns
 from streamreg.monitor import page, words
 from streamreg.monitor.alerts import Alert
+from streamreg.monitor.unknowns import unknown_lines
 from streamreg.online.estimators import Learner, estimator_for
 
 if TYPE_CHECKING:
@@ -121,7 +123,7 @@ class Run:
         """One prediction for each row: a value, or the probability of the positive class.
 
         Returns an array; a DataFrame with `keep` or `interval`; or with `out`, the counts of rows and the
-        weights that were used.
+        weights that were used. Unseen levels and absent keys are among those counts, and otherwise in a warning.
         """
         if isinstance(source, np.ndarray):
             names = self._state.encoder.schema.features
@@ -136,10 +138,11 @@ class Run:
         with closing(predictor.predict(reader)) as results:
             if out is not None:
                 return predicting.write(results, outputs.table(out, reader.source.is_feed), model.source)
-            parts = [columns for columns, _ in results]
+            parts = list(results)
+        _warn_of_unknowns(parts)
         if not predictor.keep and interval is None:
-            return np.concatenate([columns["prediction"].to_numpy(zero_copy_only=False) for columns in parts])
-        return pa.concat_tables(map(pa.table, parts), promote_options="permissive").to_pandas()
+            return np.concatenate([part.columns["prediction"].to_numpy(zero_copy_only=False) for part in parts])
+        return predicting.to_frame(parts)
 
     @documented(
         against="Runs or model files to compare with, on the rows that all can use.",
@@ -193,6 +196,14 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run of {summary.spell(self._state.encoder.schema.response)!r}: {words.rows_line(self.rows)}>"
+
+
+def _warn_of_unknowns(parts: list[predicting.Predicted]) -> None:
+    unknowns = Unknowns()
+    for part in parts:
+        unknowns.merge(part.unknowns)
+    if lines := unknown_lines(unknowns.summary()):
+        warnings.warn("; ".join(lines), stacklevel=3)
 
 
 def state_of(run: Run) -> State:

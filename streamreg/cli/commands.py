@@ -204,10 +204,13 @@ def predict(
 
     outputs.check({"--out": out}, None, True, (model_file,))
     counts = streamreg.load(model_file).predict(source, **keywords)
+    from streamreg.monitor.unknowns import unknown_lines
     from streamreg.monitor.words import WEIGHTS
 
     blank = f"; {counts['unreadable']:,} could not be read, and have none" if counts["unreadable"] else ""
     print(f"predicted {counts['rows']:,} rows with the {WEIGHTS[counts['weights']]}{blank}", file=sys.stderr)
+    for line in unknown_lines(counts):
+        print(line, file=sys.stderr)
 
 
 @_command("streamreg score fare.model later.csv", "streamreg score new.model 'trips/*.parquet' --against old.model")

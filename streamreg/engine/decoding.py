@@ -12,6 +12,7 @@ from streamreg.core.tally import Tally
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parsed, Parser
 from streamreg.features.schema import Schema
+from streamreg.features.unknowns import Unknowns, count_unknowns
 from streamreg.sources.base import Batch, Piece, Request, folded
 
 _UNUSABLE_BY_ANOTHER = "unusable by another model"
@@ -74,10 +75,20 @@ class Decoder:
         parsed = self.complete(self.following(encoder).parse(piece), encoder)
         return None if parsed is None else self.encode(parsed, encoder)
 
+    def decode_to_predict(self, piece: Piece, encoder: Encoder) -> tuple[Chunk, Unknowns] | None:
+        """`decode` for a fixed model, with what it does not know of the rows that get an answer."""
+        batch = piece.read(self.request)
+        if batch is None or not batch.rows:
+            return None
+        block, parsed = chunk = self.encode(self._parse(batch, self.schema), encoder)
+        answered = None if parsed.unreadable is None else ~parsed.unreadable
+        return chunk, count_unknowns(encoder, batch, parsed, block, answered)
+
 
 class JointChunk(NamedTuple):
     blocks: list[Block]  # the same rows, for each model
     tally: Tally
+    unknowns: list[Unknowns]  # for each model
 
 
 @dataclass
@@ -104,16 +115,18 @@ class JointDecoder:
         blocks = [encoder.encode(parsed, grow=False) for encoder, parsed in zip(encoders, parses, strict=True)]
         tally = parses[0].tally
         if len(parses) == 1:
-            return JointChunk(blocks, tally)
+            return JointChunk(blocks, tally, [count_unknowns(encoders[0], batch, parses[0], blocks[0])])
         masks = [_used_rows(parsed) for parsed in parses]
         shared = np.logical_and.reduce(masks)
         tally.skip(_UNUSABLE_BY_ANOTHER, tally.used - int(shared.sum()))
         if examples := _further_examples(parses):
             tally.examples[_UNUSABLE_BY_ANOTHER] = examples
+        unknowns = []
         for index, mask in enumerate(masks):
+            unknowns.append(count_unknowns(encoders[index], batch, parses[index], blocks[index], shared[mask]))
             if not np.array_equal(mask, shared):
                 blocks[index] = blocks[index].take(shared[mask])
-        return JointChunk(blocks, tally)
+        return JointChunk(blocks, tally, unknowns)
 
 
 def _further_examples(parses: list[Parsed]) -> list[str]:

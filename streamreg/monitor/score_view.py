@@ -9,6 +9,7 @@ from streamreg.core.batch_means import LEVEL
 from streamreg.families.scores import Scores
 from streamreg.monitor import words
 from streamreg.monitor.terminal import say, table
+from streamreg.monitor.unknowns import unknown_lines
 from streamreg.monitor.words import number
 
 _SHOWN_EXAMPLES = 3
@@ -110,5 +111,7 @@ def _remarks(report: dict[str, Any]) -> list[str]:
             lines.append(f"Rows are not weighted, since the data has no column {weight['column']}")
     if first.get("ranking") == "binned":
         lines.append("The rows were too many to keep, so they were ranked in fine bins")
+    for model in report["models"]:
+        lines += [f"For {model['path']}, {line}" for line in unknown_lines(model)]
     examples = [example for found in report["skipped_examples"].values() for example in found]
     return lines + [f"Skipped {example}" for example in examples[:_SHOWN_EXAMPLES]]

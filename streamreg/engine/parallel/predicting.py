@@ -2,10 +2,11 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypedDict
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, check_level, excerpt, suggestion
@@ -15,19 +16,26 @@ from streamreg.engine.reader import Reader
 from streamreg.engine.state import State
 from streamreg.exact import solvers
 from streamreg.exact.solution import Solution
+from streamreg.features import cells
+from streamreg.features.unknowns import UnknownCounts, Unknowns
 from streamreg.model.model import Model, WeightsSource
 from streamreg.monitor import holdout
-from streamreg.sources.base import Piece, Request, Source
+from streamreg.sources.base import Piece, Request, Source, folded
+from streamreg.sources.nesting import parents
 from streamreg.sources.opening import leading
 from streamreg.sources.position import Position
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Predicted(NamedTuple):
     columns: dict[str, pa.Array]
     unreadable: int
+    unknowns: Unknowns
 
 
-class Written(TypedDict):
+class Written(UnknownCounts):
     rows: int
     unreadable: int
     weights: WeightsSource
@@ -93,16 +101,16 @@ class Predictor:
         return ["prediction"] if self.bounds is None else ["prediction", "lower", "upper"]
 
     def predict_piece(self, decoder: Decoder, piece: Piece) -> Predicted | None:
-        if (chunk := decoder.decode(piece, self.model.encoder)) is None:
+        if (decoded := decoder.decode_to_predict(piece, self.model.encoder)) is None:
             return None
-        block, parsed = chunk
+        (block, parsed), unknowns = decoded
         predictions = self.model.predict(block)
         values = {"prediction": predictions}
         if self.bounds is not None:
             below, above = self.bounds(block)
             values |= {"lower": predictions + below, "upper": predictions + above}
         columns = {name: outputs.floats(column, parsed.unreadable) for name, column in values.items()}
-        return Predicted(parsed.kept | columns, sum(parsed.tally.skipped.values()))
+        return Predicted(parsed.kept | columns, sum(parsed.tally.skipped.values()), unknowns)
 
     def predict(self, reader: Reader) -> Generator[Predicted, None, None]:
         """At least one result, which has no rows if the source has none."""
@@ -117,7 +125,7 @@ class Predictor:
                     yield predicted
         if is_empty:
             kept = dict.fromkeys(self.keep, pa.nulls(0, pa.string()))
-            yield Predicted(kept | dict.fromkeys(self._own_names(), outputs.floats(np.empty(0))), 0)
+            yield Predicted(kept | dict.fromkeys(self._own_names(), outputs.floats(np.empty(0))), 0, Unknowns())
 
 
 def check_keys(source: Source, request: Request) -> None:
@@ -126,20 +134,49 @@ def check_keys(source: Source, request: Request) -> None:
         return
     batches = leading(source, replace(request, new_keys=True, numeric=frozenset()), False)
     names = {name for batch in batches for name in batch.columns}
+    objects = {parent for name in names for parent in parents(folded(name))}
     for name in request.columns:
-        if batches and name not in names:
+        if batches and name not in names and folded(name) not in objects:
             raise StreamregError(f"{batches[0].name} has no column {excerpt(name)}; {suggestion(name, names)}")
 
 
 def write(results: Iterator[Predicted], table: outputs.Table, weights: WeightsSource) -> Written:
-    counts = Written(rows=0, unreadable=0, weights=weights)
+    rows = unreadable = 0
+    unknowns = Unknowns()
     try:
-        for columns, unreadable in results:
-            table.add(columns)
-            counts["rows"] += len(columns["prediction"])
-            counts["unreadable"] += unreadable
+        for predicted in results:
+            table.add(predicted.columns)
+            rows += len(predicted.columns["prediction"])
+            unreadable += predicted.unreadable
+            unknowns.merge(predicted.unknowns)
         table.finish()
     except BaseException:
         table.abandon(resumable=False)
         raise
-    return counts
+    return Written(rows=rows, unreadable=unreadable, weights=weights, **unknowns.summary())
+
+
+def to_frame(results: list[Predicted]) -> "pd.DataFrame":
+    """Kept integers stay exact, though they have gaps or need all 64 bits."""
+    import pandas as pd
+
+    columns = {name: _joined([result.columns[name] for result in results]) for name in results[0].columns}
+    frame = pa.table(columns).to_pandas()
+    for name, column in columns.items():
+        if pa.types.is_integer(column.type) and column.null_count and _exceeds_floats(column):
+            frame[name] = column.to_pandas(types_mapper=pd.ArrowDtype)
+    return frame
+
+
+def _exceeds_floats(integers: pa.ChunkedArray) -> bool:
+    return any(abs(bound or 0) > 1 << 53 for bound in pc.min_max(integers).as_py().values())
+
+
+def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:
+    """Each piece of records has the type that its own values need. Where none holds them all, text does."""
+    try:
+        if {part.type for part in parts} - {pa.null()} == {pa.int64(), pa.uint64()}:
+            return pa.chunked_array([part.cast(pa.uint64()) for part in parts])
+        return pa.concat_tables([pa.table([part], ["values"]) for part in parts], promote_options="permissive")[0]
+    except pa.ArrowException:
+        return pa.chunked_array([cells.as_text(cells.plain(part)) for part in parts])

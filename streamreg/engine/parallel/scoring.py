@@ -16,6 +16,7 @@ from streamreg.engine.parallel.rivals import Rival
 from streamreg.engine.reader import Reader
 from streamreg.engine.summary import spell
 from streamreg.features.schema import Schema
+from streamreg.features.unknowns import Unknowns
 from streamreg.model.model import Model
 from streamreg.monitor import words
 from streamreg.monitor.scorecard import Judged, Scorecard, judge
@@ -29,6 +30,7 @@ _OVERFLOW = "no finite prediction"
 class Scored(NamedTuple):
     judged: Judged
     tally: Tally
+    unknowns: list[Unknowns]  # for each model
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Scorer:
     def score_piece(self, decoder: JointDecoder, piece: Piece) -> Scored | None:
         if (decoded := decoder.decode(piece, [model.encoder for model in self.models])) is None:
             return None
-        blocks, tally = decoded
+        blocks, tally, unknowns = decoded
         targets, weights = blocks[0].target, blocks[0].row_weights()
         predictions = np.array([model.predict(block) for model, block in zip(self.models, blocks, strict=True)])
         is_finite = np.isfinite(predictions).all(axis=0)
@@ -47,12 +49,13 @@ class Scorer:
             tally.skip(_OVERFLOW, int((~is_finite).sum()))
             targets, weights = targets[is_finite], weights[is_finite]
             predictions = predictions.compress(is_finite, axis=1)
-        return Scored(judge(self.models[0].family, targets, weights, predictions, self.constant), tally)
+        return Scored(judge(self.models[0].family, targets, weights, predictions, self.constant), tally, unknowns)
 
 
 @dataclass
 class _Totals:
     card: Scorecard
+    unknowns: list[Unknowns]
     tally: Tally = field(default_factory=Tally)
 
     def add(self, piece: Piece, scored: Scored | None) -> None:
@@ -60,13 +63,15 @@ class _Totals:
         if scored is not None:
             self.tally.merge(scored.tally)
             self.card.add(scored.judged)
+            for total, unknowns in zip(self.unknowns, scored.unknowns, strict=True):
+                total.merge(unknowns)
 
 
 def score(reader: Reader, rivals: Sequence[Rival], is_stopped: Callable[[], bool]) -> dict[str, Any]:
     """What `score --json` prints, for the rows up to the source's end or until `is_stopped`."""
     first = rivals[0]
     scorer = Scorer([rival.model for rival in rivals], first.mean_target)
-    totals = _Totals(Scorecard(first.model.family.scores, len(rivals)))
+    totals = _Totals(Scorecard(first.model.family.scores, len(rivals)), [Unknowns() for _ in rivals])
     with reader:
         decoder = _decoder(reader, [model.encoder.schema for model in scorer.models], is_stopped)
         check_keys(reader.source, decoder.request)
@@ -110,6 +115,7 @@ def _report(rivals: Sequence[Rival], totals: _Totals, weight_column: str | None)
     models = []
     for index, rival in enumerate(rivals):
         figures = {"path": rival.path, "weights": rival.model.source, **card.figures(index)}
+        figures |= totals.unknowns[index].summary()
         if index:
             figures["difference"] = {key: found._asdict() for key, found in card.differences(index).items()}
         models.append(figures)

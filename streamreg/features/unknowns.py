@@ -1,0 +1,87 @@
+"""What a fixed model met in rows and had no value or no weight for."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+import numpy as np
+
+from streamreg.core.block import Block
+from streamreg.features.encoder import Encoder
+from streamreg.features.kinds import UNKNOWN
+from streamreg.features.levels import NO_SLOT
+from streamreg.features.naming import recipe_name
+from streamreg.features.parse import Parsed
+from streamreg.sources import spelling
+from streamreg.sources.base import Batch
+
+
+class UnknownCounts(TypedDict):
+    """Rows, by column."""
+
+    unseen_levels: dict[str, int]
+    absent_keys: dict[str, int]  # a null counts as absent
+
+
+@dataclass
+class Unknowns:
+    unseen_levels: Counter[str] = field(default_factory=Counter)
+    absent_keys: Counter[str] = field(default_factory=Counter)
+
+    def merge(self, other: "Unknowns") -> None:
+        self.unseen_levels += other.unseen_levels
+        self.absent_keys += other.absent_keys
+
+    def summary(self) -> UnknownCounts:
+        return UnknownCounts(unseen_levels=_most_first(self.unseen_levels), absent_keys=_most_first(self.absent_keys))
+
+
+def _most_first(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def count_unknowns(
+    encoder: Encoder, batch: Batch, parsed: Parsed, block: Block, counted: np.ndarray | None = None
+) -> Unknowns:
+    """`block` is the encoded form of `parsed`. `counted` is a mask of its rows, if not all are predicted."""
+
+    def counts(masks: dict[str, np.ndarray]) -> Counter[str]:
+        chosen = slice(None) if counted is None else counted
+        return +Counter({name: int(np.count_nonzero(mask[chosen])) for name, mask in masks.items()})
+
+    return Unknowns(counts(_unseen(encoder, parsed, block)), counts(_absent(encoder, batch, parsed)))
+
+
+def _unseen(encoder: Encoder, parsed: Parsed, block: Block) -> dict[str, np.ndarray]:
+    """A mask for each column. A new pair of levels is under the names of both columns, as `a:b`."""
+    slots = dict(zip(encoder.levels, block.slots, strict=True))
+    masks: dict[str, np.ndarray] = {}
+    for recipe in encoder.schema.recipes if parsed.levels else ():
+        name = recipe_name(recipe)
+        if (coded := parsed.levels.get(name)) is None:
+            continue
+        if name in slots:
+            is_new = slots[name] == NO_SLOT
+        else:
+            is_new = np.array([level not in encoder.slopes[name] for level in coded.names], bool)[coded.codes]
+        if is_new.any():
+            factors = filter(encoder.schema.is_categorical, recipe)
+            column = ":".join(column for factor in factors for column in factor.columns)
+            masks[column] = (is_new & ~coded.missing()) | masks.get(column, False)
+    return masks
+
+
+def _absent(encoder: Encoder, batch: Batch, parsed: Parsed) -> dict[str, np.ndarray]:
+    if not batch.records:
+        return {}
+    rows = slice(None) if parsed.rows is None else parsed.rows
+    masks = {}
+    for name in encoder.schema.features:
+        if encoder.schema.kinds[name] == UNKNOWN:  # the model has no use for it
+            continue
+        column = batch.columns.get(name)
+        if column is None:
+            masks[name] = np.ones(batch.rows, bool)[rows]
+        elif column.null_count:
+            masks[name] = spelling.flags(column.is_null())[rows]
+    return masks
