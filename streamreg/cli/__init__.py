@@ -1,8 +1,10 @@
 """The `streamreg` command."""
 
+import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import typer
@@ -10,9 +12,20 @@ import typer
 from streamreg.cli.commands import app
 from streamreg.core.errors import StreamregError, first_line, printable
 
+_BROKEN_PIPE = 141  # as if by SIGPIPE
+
+
+class _Terminated(BaseException):
+    """SIGTERM came. It unwinds the run, so that no output is left half written."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
 
 def _fail(message: str) -> int:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    with suppress(OSError):
+        print(f"error: {printable(message)}", file=sys.stderr)
     return 2
 
 
@@ -23,9 +36,15 @@ def run(arguments: list[str]) -> int:
     except StreamregError as error:
         return _fail(str(error))
     except (KeyboardInterrupt, typer.Abort):
-        return 130
+        return 128 + signal.SIGINT
+    except _Terminated:
+        return 128 + signal.SIGTERM
+    except SystemExit as error:  # Typer and Rich answer a broken pipe with it
+        if not isinstance(error.__context__, BrokenPipeError):
+            raise
+        return _BROKEN_PIPE
     except BrokenPipeError:  # as in `streamreg predict ... | head`
-        return 141
+        return _BROKEN_PIPE
     except OSError as error:
         return _fail(f"{error.filename or 'input or output'}: {first_line(error)}")
     except Exception as error:
@@ -34,17 +53,37 @@ def run(arguments: list[str]) -> int:
         return _fail(f"{' '.join(error.format_message().split()).rstrip('.')}; see --help")
 
 
+class _ClosedOutput(io.FileIO):
+    def write(self, _: object) -> NoReturn:
+        raise StreamregError("standard output is closed; to discard it, send it to /dev/null")
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next file to be opened would take a stream's number."""
+    if sys.stdin is None:
+        sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(os.devnull)))
+    if sys.stdout is None:
+        sys.stdout = io.TextIOWrapper(_ClosedOutput(os.devnull, "w"), write_through=True)
+    if sys.stderr is None:
+        sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
+
+
 def main() -> NoReturn:
+    _fill_closed_streams()
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no output is left half written
+    signal.signal(signal.SIGTERM, _terminate)
     status = run(sys.argv[1:])
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         sys.stdout.flush()
     except OSError as error:
         status = status or (
-            141 if isinstance(error, BrokenPipeError) else _fail(f"cannot write the output: {first_line(error)}")
+            _BROKEN_PIPE
+            if isinstance(error, BrokenPipeError)
+            else _fail(f"cannot write the output: {first_line(error)}")
         )
-    sys.stderr.flush()
+    with suppress(OSError):
+        sys.stderr.flush()
     # Every output is closed. A feed's reader may still be blocked, and unloading numba takes 0.2 s.
     os._exit(status)

@@ -43,6 +43,20 @@ class Loop:
         return self.learning.state
 
     def run(self) -> Generator[Report, None, None]:
+        """Signals are caught only during the work, since the caller may never come back for the next report."""
+        reports = self._work()
+        try:
+            while True:
+                with self.signal:
+                    report = next(reports, None)
+                if report is None:
+                    return
+                yield report
+        finally:
+            with self.signal:
+                reports.close()
+
+    def _work(self) -> Generator[Report, None, None]:
         with ExitStack() as stack:
             self._prepare(stack)
             self._start()
@@ -70,7 +84,6 @@ class Loop:
         outputs.check(paths, source, job.overwrite or job.resume, (self.reader.reading.kafka_config,))
         if job.out is not None:
             stack.enter_context(atomic.lock(job.out))
-        stack.enter_context(self.signal)
         # Each of these imports takes longer than a small fit.
         if source.is_feed:
             from streamreg.engine.ordered.warm_up import warm_up

@@ -6,11 +6,14 @@ from typing import Any, Self
 
 
 class StopSignal:
-    """Inside its `with` block, SIGINT and SIGTERM only set `number`. A second SIGINT does not wait."""
+    """Inside its `with` block, SIGINT and SIGTERM only set `number`. A second SIGINT does not wait.
+
+    It may be entered again and again, and within itself. Outside, the handlers are the host's.
+    """
 
     def __init__(self) -> None:
         self.number: int | None = None
-        self._handlers: dict[int, Any] = {}
+        self._replaced: list[dict[signal.Signals, Any]] = []  # the handlers that each open block found
 
     def has_come(self) -> bool:
         return self.number is not None
@@ -21,10 +24,14 @@ class StopSignal:
         self.number = number
 
     def __enter__(self) -> Self:
+        replaced = {}
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+            for number in signal.SIGINT, signal.SIGTERM:
+                if signal.getsignal(number) is not None:  # one that was set from C could not be put back
+                    replaced[number] = signal.signal(number, self._note)
+        self._replaced.append(replaced)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        for number, handler in self._replaced.pop().items():
+            signal.signal(number, handler)
