@@ -58,6 +58,7 @@ MergeOut = Annotated[str, _output("Write the model here.", "MODEL", "--out", "-o
 PredictOut = Annotated[str, _output("A .csv or .parquet file. Default: standard output.", "FILE", "--out", "-o")]
 Overwrite = Annotated[bool, _output("Replace output files that exist.", None, "--overwrite")]
 Resume = Annotated[bool, _output("Go on from the checkpoint in --out, if there is one.", None, "--resume")]
+Overlap = Annotated[Text, _output("skip or learn rows that --resume cannot tell from learned ones.", "WHAT")]
 CheckpointEvery = Annotated[float | None, _output("Between checkpoints. Default: 30.", "SECONDS")]
 Predictions = Annotated[Text, _output("Write each row's prediction: .csv, .parquet or -.", "FILE")]
 Keep = Annotated[Texts, _output("Copy a column to the output; repeat it.", "COLUMN")]

@@ -50,6 +50,9 @@ class Decoder:
         batch = piece.read(self.request)
         if batch is None or not batch.rows:
             return None
+        return self.parse_batch(batch)
+
+    def parse_batch(self, batch: Batch) -> Parsed | Batch:
         if self.purpose is Purpose.LEARN and self.schema.is_informative(batch):
             return batch
         return self._parse(batch, self.schema)

@@ -1,5 +1,6 @@
 """Prediction files and logs. Neither is left half written, and a resumed run leaves no gap or repeat."""
 
+import mmap
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,7 @@ class Mark(TypedDict):
     path: str
     bytes: int
     rows: NotRequired[int]  # of a Parquet table
+    served: NotRequired[bool]  # whether its rows will not come again, so that what follows must stay
 
 
 def is_stream(path: PathLike) -> bool:
@@ -82,7 +84,7 @@ class Output:
         self.fresh = self.stream or self._size() == 0
 
     @property
-    def _is_hidden(self) -> bool:
+    def is_hidden(self) -> bool:
         return self.working_path != Path(self.path)
 
     def _open(self) -> BinaryIO:
@@ -98,9 +100,10 @@ class Output:
     def _reopen(self, earlier: Path, mark: Mark) -> BinaryIO:
         """Cut the earlier run's file back to the checkpoint."""
         size = earlier.stat().st_size
-        if 0 < size < mark["bytes"] and self._is_hidden:
+        if 0 < size < mark["bytes"] and self.is_hidden:
             raise self._too_short()
-        os.truncate(earlier, min(mark["bytes"], size))
+        is_served = mark.get("served") and earlier == self.working_path and not self.is_hidden
+        os.truncate(earlier, _end_of_whole_lines(earlier) if is_served else min(mark["bytes"], size))
         os.replace(earlier, self.working_path)
         return open(self.working_path, "ab")
 
@@ -124,7 +127,7 @@ class Output:
 
     def finish(self) -> None:
         self.close()
-        if self._is_hidden:
+        if self.is_hidden:
             with atomic.writing(self.path):
                 atomic.publish(self.working_path, self.path)
 
@@ -135,12 +138,19 @@ class Output:
 
     def abandon(self, resumable: bool) -> None:
         self.close()
-        if not self._is_hidden:
+        if not self.is_hidden:
             return
         if not resumable:
             self.working_path.unlink(missing_ok=True)
         elif self.mark is not None and not os.path.exists(self.path):
             self.finish()  # it had its name before this run took it up again
+
+
+def _end_of_whole_lines(path: Path) -> int:
+    if not path.stat().st_size:
+        return 0
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.rfind(b"\n") + 1
 
 
 def floats(values: np.ndarray, absent: np.ndarray | None = None) -> pa.Array:

@@ -9,9 +9,8 @@ from streamreg.core.errors import StreamregError
 from streamreg.engine.decoding import Chunk, Decoder, JointDecoder, Purpose
 from streamreg.engine.scheduler import Scheduler
 from streamreg.features.encoder import Encoder
-from streamreg.features.parse import Parsed
 from streamreg.features.schema import Schema
-from streamreg.sources.base import Batch, Piece, Reading, Request, Source
+from streamreg.sources.base import Piece, Reading, Request, Source
 from streamreg.sources.opening import leading
 from streamreg.sources.position import Position
 
@@ -21,7 +20,7 @@ class Arrival(NamedTuple):
 
     piece: Piece
     encoder: Encoder  # for whose columns it was parsed
-    result: Parsed | Batch | None
+    result: Any  # what `Decoder.parse` gives, or the work that was asked for in its place
 
 
 class Reader:
@@ -77,7 +76,11 @@ class Reader:
         return self.source.pieces(request, position)
 
     def arrivals(
-        self, decoder: Decoder, current_encoder: Callable[[], Encoder], position: Position
+        self,
+        decoder: Decoder,
+        current_encoder: Callable[[], Encoder],
+        position: Position,
+        work: Callable[[Decoder, Piece], Any] = Decoder.parse,
     ) -> Generator[Arrival | None, None, None]:
         """The pieces in order, parsed ahead by the workers."""
 
@@ -87,7 +90,7 @@ class Reader:
                 decoder = decoder.following(encoder)
                 yield None if piece is None else ((piece, encoder), (decoder, piece))
 
-        with closing(self.scheduler.ordered(Decoder.parse, calls(decoder))) as results:
+        with closing(self.scheduler.ordered(work, calls(decoder))) as results:
             for done in results:
                 arrival = None if done is None else Arrival(*done[0], done[1])
                 del done  # its buffers must not wait for the next piece

@@ -76,6 +76,7 @@ class Job:
     out: PathLike | None = None
     overwrite: bool = False
     resume: bool = False
+    overlap: str | None = None
     checkpoint_every: float = 30.0
     predictions: PathLike | None = None
     log: PathLike | None = None
@@ -88,6 +89,8 @@ class Job:
         check_positive("checkpoint_every", self.checkpoint_every or None)
         if self.resume and self.out is None:
             raise StreamregError("--resume goes on from a checkpoint, so it needs --out")
+        if self.overlap not in (None, "skip", "learn"):
+            raise StreamregError(f"--overlap must be skip or learn, not {self.overlap!r}")
         if self.out is not None and outputs.is_stream(self.out):
             raise StreamregError("--out must be a file")
 

@@ -9,6 +9,7 @@ from streamreg import families
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
+from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
 from streamreg.exact.reference import Reference
@@ -85,6 +86,7 @@ class State:
     encoder: Encoder
     tally: Tally = field(default_factory=Tally)
     position: Position = field(default_factory=Position)
+    ledger: Ledger = field(default_factory=Ledger)
     online: Online | None = None  # None after `solve`
     reference: Reference | None = None
     folds: list[Accumulator] = field(default_factory=list)

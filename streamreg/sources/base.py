@@ -34,6 +34,7 @@ class Reading:
     encoding: str | None = None
     follow: bool = False
     kafka_config: Any = None
+    resume: bool = False  # whether a later run will read what is not yet whole
 
     def __post_init__(self) -> None:
         if self.chunk_rows is not None and not (isinstance(self.chunk_rows, Integral) and self.chunk_rows > 0):
@@ -142,6 +143,11 @@ class Source:
         """A list of dicts is read as a feed is, but it has an end, and so a reference to predict with."""
         return self.live and not self.rewindable
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is files or tables, whose rows a resumed run knows again."""
+        return self.rewindable and not self.live
+
     def pieces(self, request: Request, position: Position) -> Iterator[Piece | None]:
         """The pieces after `position`. A feed gives None when it is quiet, so it never blocks for long."""
         raise NotImplementedError
@@ -149,6 +155,10 @@ class Source:
     def sample(self, request: Request, rows: int) -> Iterator[Piece | None]:
         """Pieces from the start, for a look at about this many rows. `pieces` will give them again."""
         return self.pieces(request, Position())
+
+    def check_marks(self, request: Request, position: Position) -> tuple[set[str], dict[str, str]]:
+        """The keys of the files that still fit their marks, and by key the names of those that do not."""
+        return set(position.marks), {}
 
     def holds(self, path: str) -> bool:
         """Whether a file at this path is, or would become, input."""

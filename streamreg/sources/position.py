@@ -5,11 +5,22 @@ from typing import Any
 
 from streamreg.core.errors import StreamregError
 
+HELD_LINE = "a last line with no newline may be unfinished, so it was left for the next --resume"
+
 
 class Rewritten(StreamregError):
     """Raised with the name of a file that no longer matches its mark."""
 
+    def __init__(self, name: str, can_decide: bool = False) -> None:
+        super().__init__(name)
+        self.can_decide = can_decide
+
     def __str__(self) -> str:
+        if self.can_decide:
+            return (
+                f"{self.args[0]} was rewritten after its rows were learned; pass --overlap skip to pass over those "
+                "that it still seems to hold, or --overlap learn if they are new, or start afresh with --overwrite"
+            )
         return (
             f"{self.args[0]} was rewritten after its rows were learned; give it a new name if its rows are "
             "all new, or start afresh with --overwrite"

@@ -4,6 +4,7 @@ from streamreg.core.atomic import PathLike
 from streamreg.core.checks import require
 from streamreg.core.tally import Tally
 from streamreg.engine.checkpoint import exact, online, position
+from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
 from streamreg.model import file, section
@@ -39,6 +40,7 @@ def _write_state(state: State) -> Document:
             "examples": [{"reason": reason, "texts": texts} for reason, texts in tally.examples.items()],
         },
         "position": position.write(state.position),
+        "learned": state.ledger.document(),
         "outputs": [{"name": name, "mark": mark} for name, mark in state.outputs.items()],
         "read_as": state.read_as,
         "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
@@ -63,6 +65,7 @@ def _read_state(model: Document, checkpoint: Document) -> State:
             examples={entry["reason"]: entry["texts"] for entry in rows["examples"]},
         ),
         position=position.read(checkpoint["position"]),
+        ledger=Ledger.from_document(checkpoint.get("learned")),
         outputs={entry["name"]: entry["mark"] for entry in checkpoint["outputs"]},
         read_as=checkpoint["read_as"],
         notes={entry["topic"]: entry["text"] for entry in checkpoint["notes"]},

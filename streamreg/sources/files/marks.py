@@ -10,6 +10,7 @@ class FileMark(TypedDict, total=False):
     digest: str  # of the text before the offset, or of Parquet's footer
     start: str  # a hash of the first rows, which stays as a file grows
     header: list[Any] | None  # a feed's delimiter and column names, since a truncated log goes on without them
+    held: bool  # whether a last line with no newline was left unread
     inode: int | None
     size: int
     finished: str | bool | None  # when the file was last changed, if it has been read to its end

@@ -3,13 +3,13 @@
 import os
 
 from streamreg.sources.base import Reading, Request
-from streamreg.sources.files.file import Damaged, File
+from streamreg.sources.files.file import FORMAT_OF_SUFFIX, Damaged, File, format_suffix
 from streamreg.sources.files.marks import FileMark
 from streamreg.sources.files.planning import plan_file
 from streamreg.sources.position import Position, Rewritten
 
 Moves = dict[str, FileMark | None]  # changes to a position; None drops a mark
-_Clue = int | str | None  # an inode or a base name
+_Clue = int | str | None  # an inode, a base name or a size
 
 
 def follow_renames(files: list[File], marks: dict[str, FileMark], request: Request, reading: Reading) -> Moves:
@@ -67,6 +67,7 @@ def _orphans(files: list[File], marks: dict[str, FileMark]) -> dict[_Clue, str]:
         if not is_in_place:
             orphans[mark["inode"]] = key
             orphans[os.path.basename(key)] = key
+            orphans[_size_clue(mark.get("size", 0))] = key
     return orphans
 
 
@@ -76,4 +77,10 @@ def _clues(file: File) -> list[_Clue]:
     if file.codec:
         uncompressed_name, _ = os.path.splitext(name)
         clues.append(uncompressed_name)
+    if FORMAT_OF_SUFFIX.get(format_suffix(file.path)) == "parquet":  # which never grows
+        clues.append(_size_clue(file.size))
     return clues
+
+
+def _size_clue(size: int) -> str:
+    return f"/{size}"  # no base name has a slash

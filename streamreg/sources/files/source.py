@@ -11,7 +11,7 @@ from streamreg.sources.files.file import File
 from streamreg.sources.files.listing import Listing
 from streamreg.sources.files.marks import FileMark
 from streamreg.sources.files.planning import is_finished, plan_file
-from streamreg.sources.files.renames import follow_renames
+from streamreg.sources.files.renames import continues, follow_renames
 from streamreg.sources.inbox import Inbox
 from streamreg.sources.position import Position
 
@@ -39,6 +39,20 @@ class Files(Source):
 
     def may_hold_records(self) -> bool:
         return (self.reading.format or self.files[0].format()) in ("jsonl", None)
+
+    def check_marks(self, request: Request, position: Position) -> tuple[set[str], dict[str, str]]:
+        marks = dict(position.marks)
+        moves = follow_renames(self.files, marks, request, self.reading)
+        intact = {key for key, mark in moves.items() if mark is None}  # they go on under other names
+        rewritten = {}
+        for file in self.files:
+            if (mark := marks.get(file.key)) is None:
+                continue
+            if is_finished(file, mark) or continues(file, mark, request, self.reading):
+                intact.add(file.key)
+            else:
+                rewritten[file.key] = file.name
+        return intact, rewritten
 
     def sample(self, request: Request, rows: int) -> Iterator[Piece | None]:
         for file in self.files:

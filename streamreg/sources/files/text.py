@@ -1,6 +1,7 @@
 """Planning a stream of bytes, CSV or JSON Lines, into pieces that end where records end."""
 
 import itertools
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -25,11 +26,12 @@ from streamreg.sources.files.marks import FileMark, Planned
 from streamreg.sources.hive import HiveColumns
 from streamreg.sources.jsonl import JsonPiece
 from streamreg.sources.lines import ByteRange, LinesPiece
-from streamreg.sources.position import Rewritten
+from streamreg.sources.position import HELD_LINE, Rewritten
 
 CHUNK_BYTES = 4 << 20
 _START_BYTES = 1 << 14  # at most, of the first rows that a mark's `start` is a hash of
 _QUOTE_WAIT = 2.0  # seconds that a feed waits for a quote to close
+_WRITER_WAIT = 3600.0  # seconds without a change, after which a file is taken to be whole
 _FEED_TITLE_LINES = 50  # that a feed may send before its header
 _JSON_PROBE_CHARACTERS = 4096
 _JSON_OBJECT = re.compile(r'\A\s*\{|^\{\s*"[^"]', re.MULTILINE)  # though the first line may be broken
@@ -73,12 +75,16 @@ class Text:
         first_rows = buffer.data[:_START_BYTES].split(b"\n", 2)[:2]
         self.start_digest = xxhash.xxh3_64_hexdigest(b"".join(first_rows))
         if mark and mark["offset"] and not buffer.skip_to(mark["offset"], mark["digest"]):
-            raise Rewritten(self.name)
+            if buffer.digest.hexdigest() != mark["digest"]:
+                raise Rewritten(self.name)
+            yield from self._drop_line("end of a line that was learned before it was whole")
+        is_held = False
         opening = buffer.data[:OPENING_BYTES]
         waiting_since = time.monotonic()
         while True:
             if buffer.ended and not self.live:
                 self._drop_footer(opening)
+                is_held = self._hold_last_line(mark or {})
             quote_is_overdue = self.live and time.monotonic() - waiting_since > _QUOTE_WAIT
             for piece in self._take_pieces(request, quote_is_overdue):
                 waiting_since = time.monotonic()
@@ -91,7 +97,8 @@ class Text:
                 if not buffer.data:
                     waiting_since = time.monotonic()
                 yield None
-        yield Planned(Piece(notes=self._take_notes()), self._mark() | {"finished": True})
+        ending = FileMark(held=True) if is_held else FileMark(finished=True)
+        yield Planned(Piece(notes=self._take_notes()), self._mark() | ending)
 
     def _mark(self) -> FileMark:
         header = [self.dialect.delimiter, self.dialect.names] if self.live and self.dialect else None
@@ -270,16 +277,39 @@ class Text:
             self.notes.append(f"{len(lines)} line(s) of notes below the data, from {first}")
         self.buffer.data = data[:start]
 
+    def _hold_last_line(self, mark: FileMark) -> bool:
+        """Leave a line that may be half written to the next run, which takes it if the file has stayed as it is."""
+        file, data = self.origin, self.buffer.data
+        if not self.reading.resume or file is None or not file.local:
+            return False
+        start = data.rfind(b"\n") + 1
+        line = data[start:]
+        is_whole_object = self.dialect is None and line.count(b"{") == line.count(b"}")
+        if not line.strip() or line.endswith(b"\r") or is_whole_object:
+            return False
+        has_stayed = mark.get("held") and mark["size"] == file.size
+        if has_stayed or time.time() - os.path.getmtime(file.path) > _WRITER_WAIT:
+            return False
+        if self.dialect is not None and b'"' in data:  # the record may have begun on an earlier line
+            records = find_records(data, self.dialect, final=False)
+            start = min(start, int(records.ends[-1]) if len(records.ends) else 0)
+        self.buffer.data = data[:start]
+        self.notes.append(HELD_LINE)
+        return True
+
     def _drop_long_line(self) -> Iterator[Planned | None]:
         if not self.live:
             raise self._line_too_long()
+        yield from self._drop_line("line too long")
+
+    def _drop_line(self, reason: str) -> Iterator[Planned | None]:
         buffer = self.buffer
         while b"\n" not in buffer.data and not buffer.ended:
             buffer.consume(len(buffer.data))
             if not buffer.read_more():
                 yield None
         buffer.consume(buffer.end_of_line())
-        yield Planned(Piece(lost={"line too long": 1}), self._mark())
+        yield Planned(Piece(lost={reason: 1}), self._mark())
 
     def _line_too_long(self) -> StreamregError:
         return StreamregError(

@@ -33,6 +33,10 @@ class Iterated(OneShot):
         if self.is_feed and isinstance(head[0], str | bytes | tuple | np.ndarray):
             raise StreamregError(f"a source's items must be tables or dicts, not {type(head[0]).__name__}")
 
+    @property
+    def is_stored(self) -> bool:
+        return False
+
     def sample(self, request: Request, rows: int) -> Iterator[Piece | None]:
         if self.rewindable:
             return self.stream(request, Position())
