@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.core import atomic
 from streamreg.core.errors import StreamregError
 from streamreg.engine.learned.search import Match, Search, Span, between, joined
 from streamreg.engine.ledger import Ledger, Stretch
@@ -44,7 +45,8 @@ class Survey:
 
     def known_rows(self, pieces: Iterable[Hashed]) -> dict[str, list[Span]]:
         """For each source, the rows to pass over, counted from its mark."""
-        with tempfile.TemporaryFile() as file:  # the hashes may not fit in memory
+        # The hashes may not fit in memory.
+        with atomic.writing(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
             for piece in pieces:
                 file.write(piece.hashes.data)
                 self._note(piece)
