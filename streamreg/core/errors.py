@@ -8,6 +8,9 @@ from importlib import import_module
 from numbers import Real
 from types import ModuleType
 
+# A URL's user and password, and its query, which may be a signature.
+_URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|(?<=[^\s?])\?[^\s'\"=]+=[^\s'\"]*")
+
 
 class StreamregError(ValueError):
     """Bad input or settings. The message is one line: the cause, the place and the remedy."""
@@ -16,6 +19,7 @@ class StreamregError(ValueError):
 def first_line(error: BaseException) -> str:
     """A library's error, fit to be part of a one-line message."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    text = _URL_SECRETS.sub("", text)
     return text.splitlines()[0][:200].rstrip(".")
 
 

@@ -74,9 +74,9 @@ def _open_paths(urls: list[str], reading: Reading) -> Source:
         from streamreg.sources.feeds.follow import Follow
 
         return Follow(urls, reading)
-    from streamreg.sources.files.source import Files
+    from streamreg.sources.files.versioned import VersionedFiles
 
-    return Files(urls, reading)
+    return VersionedFiles(urls, reading)
 
 
 def leading(source: Source, request: Request, patient: bool, stopped: Callable[[], bool] = bool) -> list[Batch]:

@@ -4,14 +4,16 @@ import functools
 import os
 import re
 import zipfile
-from dataclasses import dataclass
-from typing import IO, BinaryIO
+from dataclasses import dataclass, field
+from typing import IO, Any, BinaryIO, NamedTuple, Self, cast
 
 import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from streamreg.core.errors import StreamregError
+from streamreg.sources.files import remote
+from streamreg.sources.files.delta import DeltaPart
 from streamreg.sources.hive import HiveColumns
 
 FORMAT_OF_SUFFIX = {
@@ -29,10 +31,23 @@ _CODEC_OF_SUFFIX = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4",
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _OTHER_TABLES = (".feather", ".arrow", ".orc", ".avro", ".pkl", ".npy")
 _PARQUET_MAGIC = b"PAR1"
+_CHANGE_FIELDS = ("mtime", "ETag", "LastModified", "Last-Modified", "updated", "created")
 
 
 class Damaged(StreamregError):
     """A file that cannot be read to its end. In a followed folder, it may still be being written."""
+
+
+class Version(NamedTuple):
+    size: int
+    changed: str
+    inode: int | None
+
+    @classmethod
+    def of(cls, info: dict[str, Any]) -> Self:
+        """From what fsspec says of a file."""
+        changed = next((str(info[name]) for name in _CHANGE_FIELDS if name in info), "")
+        return cls(info.get("size") or 0, changed, info.get("ino"))
 
 
 def redacted(url: str) -> str:
@@ -43,6 +58,13 @@ def redacted(url: str) -> str:
 def local_key(path: str) -> str:
     """A link to a file is a file of its own, as it is to `cat`."""
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def folder_key(system: fsspec.AbstractFileSystem, folder: str) -> str:
+    """What the keys of a folder's files start with."""
+    if isinstance(system, LocalFileSystem):
+        return os.path.realpath(folder)
+    return redacted(system.unstrip_protocol(folder))
 
 
 def format_suffix(path: str) -> str:
@@ -68,6 +90,22 @@ class File:
     changed: str  # when, in whatever way the file system says it
     inode: int | None
     occurrence: int = 1  # one file may be given several times
+    delta: DeltaPart | None = None
+    seen: tuple[Version, str] | None = field(default=None, compare=False)  # by `Guard`, with a hash of the file's ends
+
+    @property
+    def listed_version(self) -> Version:
+        return Version(self.size, self.changed, self.inode)
+
+    @functools.cached_property
+    def download(self) -> remote.Download | None:
+        """A copy, if the server cannot give a part of the file."""
+        if not remote.is_http(self.system):
+            return None
+        with remote.reporting_failure(self.name):
+            if remote.serves_ranges(self.system, self.path):
+                return None
+            return remote.Download(self.system, self.path)
 
     @property
     def local(self) -> bool:
@@ -88,7 +126,12 @@ class File:
         return HiveColumns.of(redacted(self.path), self.path[len(self.root) :])
 
     def open(self) -> BinaryIO:
-        return pa.OSFile(self.path) if self.local else self.system.open(self.path)
+        if self.local:
+            return pa.OSFile(self.path)
+        if self.download:
+            return self.download.open()
+        with remote.reporting_failure(self.name):
+            return cast(BinaryIO, remote.RemoteStream(self.system.open(self.path), self.name))
 
     def format(self) -> str | None:
         """None for text that the first line must identify."""

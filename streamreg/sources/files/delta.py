@@ -1,0 +1,106 @@
+"""A Delta table's current version: which files hold its rows, and what the log knows that they do not."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from streamreg.core.errors import StreamregError, first_line, need
+
+LOG_FOLDER = "_delta_log"
+# With these, a file's rows are as Parquet has them. The last two are looked into, since they are often on and unused.
+_READABLE_FEATURES = {
+    "timestampNtz",
+    "typeWidening",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantType",
+    "columnMapping",
+    "deletionVectors",
+}
+
+
+@dataclass(frozen=True)
+class DeltaPart:
+    """What the log says of one file."""
+
+    table_id: str
+    schema: pa.Schema  # the table's, which may have gained columns since the file was written
+    partition: dict[str, Any]
+    written: int
+
+    def constants(self, stored_names: list[str]) -> dict[str, pa.Scalar]:
+        """The table's columns that the file does not hold, each with its one value."""
+        stored = {name.casefold() for name in stored_names}
+        return {
+            field.name: pa.scalar(self.partition.get(field.name), field.type)
+            for field in self.schema
+            if field.name in self.partition or field.name.casefold() not in stored
+        }
+
+
+@dataclass(frozen=True)
+class DeltaVersion:
+    name: str
+    folder: str
+    table_id: str
+    parts: dict[str, DeltaPart]  # by path
+
+    def check_only_grew(self, marks: Mapping[str, Any], folder_key: str) -> None:
+        """Rows cannot be unlearned, and a rewritten file mixes learned rows with new ones."""
+        current = {posixpath.basename(path) for path in self.parts}  # writers make these names unique
+        for key, mark in marks.items():
+            is_parquet_inside = key.startswith(folder_key + "/") and ".parquet" in key
+            has_same_id = isinstance(mark, dict) and mark.get("delta") == self.table_id
+            file_name, _, _ = posixpath.basename(key).partition("#")
+            if (is_parquet_inside or has_same_id) and file_name not in current:
+                raise StreamregError(
+                    f"the Delta table {self.name} was rewritten after its rows were learned (by an overwrite, "
+                    "update, delete or compaction), so its new rows cannot be told apart; start afresh with --overwrite"
+                )
+
+
+def current_version(url: str, folder: str, name: str) -> DeltaVersion:
+    try:
+        deltalake = need("deltalake", "delta")
+    except StreamregError as error:
+        raise StreamregError(f"{name} is a Delta table; {error}") from None
+    try:
+        table = deltalake.DeltaTable(url)
+        _check_readable(table, name)
+        table_id = table.metadata().id
+        schema = pa.schema(table.schema().to_arrow())
+        actions = pa.table(table.get_add_actions(flatten=False))
+    except StreamregError:
+        raise
+    except Exception as error:  # its errors have no common class
+        raise StreamregError(f"cannot read the Delta table {name}: {first_line(error)}") from None
+    wanted = [column for column in ("path", "partition", "modification_time") if column in actions.column_names]
+    parts = {}
+    for action in actions.select(wanted).to_pylist():
+        relative_path = unquote(action["path"])
+        if ":/" in relative_path or relative_path.startswith("/"):
+            raise _unreadable(name, "files outside its folder, as a shallow clone has")
+        part = DeltaPart(table_id, schema, action.get("partition") or {}, action["modification_time"])
+        parts[f"{folder}/{relative_path}"] = part
+    return DeltaVersion(name, folder, table_id, parts)
+
+
+def _check_readable(table: Any, name: str) -> None:
+    features = set(table.protocol().reader_features or ())
+    if unknown := sorted(features - _READABLE_FEATURES):
+        raise _unreadable(name, f"the feature {unknown[0]}")
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+        raise _unreadable(name, "column mapping")
+    if "deletionVectors" in features and any(batch.num_rows for batch in table.deletion_vectors()):
+        raise _unreadable(name, "deletion vectors")
+
+
+def _unreadable(name: str, what: str) -> StreamregError:
+    return StreamregError(
+        f"the Delta table {name} has {what}, which streamreg cannot read; export it to Parquet, "
+        "or give its rows from Python"
+    )
