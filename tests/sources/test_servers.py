@@ -16,6 +16,7 @@ import pytest
 import streamreg as sr
 from streamreg.core.errors import first_line
 from streamreg.sources.base import Reading, Request
+from streamreg.sources.files.delta import current_version
 from streamreg.sources.files.listing import Listing
 from streamreg.sources.files.planning import plan_file
 
@@ -148,3 +149,12 @@ def test_s3(s3, name):
 def test_a_library_message_loses_its_secrets():
     error = OSError("403, url='https://me:SECRET@host/a.csv?sig=SECRET&b=1'")
     assert first_line(error) == "403, url='https://host/a.csv'"
+
+
+def test_a_delta_log_is_asked_of_the_store_that_has_the_files(s3, monkeypatch):
+    def refuse(url, storage_options):
+        raise OSError(f"{url} at {storage_options['aws_endpoint_url']}")
+
+    monkeypatch.setattr(pytest.importorskip("deltalake"), "DeltaTable", refuse)
+    with pytest.raises(sr.StreamregError, match=f"Delta table t: s3://bucket/t at {s3.url}"):
+        current_version(fsspec.filesystem("s3"), "bucket/t", "t")

@@ -1,6 +1,7 @@
 """Noticing that a file was replaced or cut while a run read it."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, Self
@@ -12,6 +13,7 @@ from streamreg.sources.files.remote import reporting_failure
 from streamreg.sources.lines import ByteRange
 
 _END_BYTES = 1 << 16  # at each end of a text, which stay as they are if it only grows
+_APPEND_SECONDS = 0.1  # an append changes a file's time a moment before its size
 
 
 class Changed(Damaged):
@@ -51,6 +53,9 @@ class Guard:
             raise Changed(file.name)
         is_same = current.size == known.size and current.changed == known.changed
         if not is_same:
+            if self.may_grow and current.size == known.size:
+                time.sleep(_APPEND_SECONDS)
+                current = self._current_version()
             is_longer = self.may_grow and current.size > known.size
             if not is_longer:
                 raise Changed(file.name)

@@ -7,6 +7,8 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 
 from streamreg.core.errors import StreamregError, first_line, need
 
@@ -20,6 +22,15 @@ _READABLE_FEATURES = {
     "variantType",
     "columnMapping",
     "deletionVectors",
+}
+# From the names of s3fs to those of deltalake.
+_S3_OPTIONS = {
+    "endpoint_url": "aws_endpoint_url",
+    "key": "aws_access_key_id",
+    "secret": "aws_secret_access_key",
+    "token": "aws_session_token",
+    "region_name": "aws_region",
+    "anon": "aws_skip_signature",
 }
 
 
@@ -63,13 +74,14 @@ class DeltaVersion:
                 )
 
 
-def current_version(url: str, folder: str, name: str) -> DeltaVersion:
+def current_version(system: AbstractFileSystem, folder: str, name: str) -> DeltaVersion:
     try:
         deltalake = need("deltalake", "delta")
     except StreamregError as error:
         raise StreamregError(f"{name} is a Delta table; {error}") from None
+    url = folder if isinstance(system, LocalFileSystem) else system.unstrip_protocol(folder)
     try:
-        table = deltalake.DeltaTable(url)
+        table = deltalake.DeltaTable(url, storage_options=_storage_options(system))
         _check_readable(table, name)
         table_id = table.metadata().id
         schema = pa.schema(table.schema().to_arrow())
@@ -87,6 +99,17 @@ def current_version(url: str, folder: str, name: str) -> DeltaVersion:
         part = DeltaPart(table_id, schema, action.get("partition") or {}, action["modification_time"])
         parts[f"{folder}/{relative_path}"] = part
     return DeltaVersion(name, folder, table_id, parts)
+
+
+def _storage_options(system: AbstractFileSystem) -> dict[str, str]:
+    """The log must come from the same store as the files."""
+    if "s3" not in system.protocol:
+        return {}
+    given = system.storage_options | (system.storage_options.get("client_kwargs") or {})
+    options = {theirs: str(given[ours]) for ours, theirs in _S3_OPTIONS.items() if given.get(ours)}
+    if options.get("aws_endpoint_url", "").startswith("http://"):
+        options["aws_allow_http"] = "true"
+    return options
 
 
 def _check_readable(table: Any, name: str) -> None:

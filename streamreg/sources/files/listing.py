@@ -76,8 +76,7 @@ class Listing:
 
     def _delta_table(self, folder: str) -> delta.DeltaVersion:
         if folder not in self.delta_tables:
-            url = folder if self.local else self.system.unstrip_protocol(folder)
-            self.delta_tables[folder] = delta.current_version(url, folder, self._name_of(folder))
+            self.delta_tables[folder] = delta.current_version(self.system, folder, self._name_of(folder))
         return self.delta_tables[folder]
 
     def _delta_files_in(self, folder: str, entries: _Entries) -> _Entries:
