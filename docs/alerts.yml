@@ -22,13 +22,13 @@ groups:
           summary: The model predicts worse than the running mean of the target.
       - alert: StreamregSkippingRows
         expr: >
-          sum without(reason) (rate(streamreg_rows_skipped_total{reason!="joined to its label"}[10m]))
+          sum without(reason) (rate(streamreg_rows_skipped_total{reason!~"joined to its .*|tombstone"}[10m]))
           > 0.05 * rate(streamreg_rows_read_total[10m])
         for: 10m
         annotations:
           summary: More than 5% of the rows are skipped.
       - alert: StreamregRecordsExpired
-        expr: streamreg_rows_skipped_total{reason="expired in Kafka"} > 0
+        expr: streamreg_rows_skipped_total{reason=~"expired in Kafka.*"} > 0
         annotations:
           summary: Kafka deleted records before they were learned.
       - alert: StreamregFallingBehind

@@ -1,4 +1,4 @@
-"""Late labels: rows that were predicted and wait, by id, for their targets."""
+"""Late labels: rows that were predicted and wait, by id, for their targets, and labels that wait for their rows."""
 
 from collections import Counter, OrderedDict
 from typing import NamedTuple
@@ -9,6 +9,9 @@ from streamreg.core import forecasts
 from streamreg.core.block import Block
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.tally import WAITING, Tally
+from streamreg.features.strays import ORPHANED, REPEATED, Strays, features_of
+
+_EARLY = "waiting for its row"
 
 
 class HeldRows(NamedTuple):
@@ -21,15 +24,22 @@ class HeldRows(NamedTuple):
     forecasts: np.ndarray
 
 
+class EarlyLabel(NamedTuple):
+    target: float
+    weight: float  # NaN if it has none
+    features: int
+
+
 class _Matches(NamedTuple):
     labels: np.ndarray  # the rows of a block that bring a held row's label,
     cells: np.ndarray  # and where that is held
     orphans: list[int]  # labels without a row
+    answered: dict[int, EarlyLabel]  # the rows whose labels came first
 
 
 class Waiting:
     """Each record counts as a row read. A held one is skipped, under a reason that follows its fate; the
-    record that brings its label is the row used.
+    record that brings its label is the row used. A label that comes first is held instead, and its row is used.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -39,7 +49,9 @@ class Waiting:
         self.slots: np.ndarray = np.empty((0, 0), np.int32)
         self.weights: np.ndarray = np.empty(0)
         self.forecasts: np.ndarray = np.empty((0, forecasts.FIELDS))
-        self.had = [np.zeros(0, bool)] * 2  # which dense and categorical columns held rows have had
+        self.sizes: dict[str, int] = {}  # how many features each held row has
+        self.early: OrderedDict[str, EarlyLabel] = OrderedDict()  # oldest first
+        self.strays = Strays(capacity)
         self._free: list[int] = []
         self._pending: tuple[list[int], np.ndarray] = [], np.empty(0, np.intp)  # cells, and places among the events
 
@@ -63,8 +75,11 @@ class Waiting:
         self._widen(block)
         dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
         weights = block.row_weights().copy()
-        featureless = featureless | self._has_only_other_keys(block, dense)
-        labels, cells, orphans = self._match(ids, np.isfinite(block.target), featureless, tally)
+        labels, cells, orphans, answered = self._match(block, ids, features_of(block, dense), featureless, tally)
+        target = block.target.copy()
+        own_weights = weights.copy()
+        for row, label in answered.items():  # like any row that has its target, it is predicted before it is learned
+            target[row], own_weights[row] = label.target, label.weight
 
         is_stored = cells >= 0
         stored_labels, stored_cells = labels[is_stored], cells[is_stored]
@@ -82,51 +97,78 @@ class Waiting:
         held_rows, held_cells = self._hold(dense, slots, weights)
         self._pending = held_cells, places[held_rows]
         if block.weights is not None:  # the label's own weight counts first
-            weights = np.where(np.isfinite(block.weights), block.weights, np.nan_to_num(weights, nan=1.0))
-        events = Block(dense, slots, block.target, None if block.weights is None else weights, block.layout)
+            weights = np.where(np.isfinite(own_weights), own_weights, np.nan_to_num(weights, nan=1.0))
+        events = Block(dense, slots, target, None if block.weights is None else weights, block.layout)
         if orphans:
             events, origins, times = events.take(kept), origins[kept], None if times is None else times[kept]
         asked_rows = np.flatnonzero(kept)[origins == np.arange(size)]
         return Events(events, times, LateLabels(table, origins), places[asked_rows], asked_rows)
 
-    def _has_only_other_keys(self, block: Block, dense: np.ndarray) -> np.ndarray:
-        """A label may bring keys of its own, such as who gave it. They do not make it a row with features."""
-        present = np.vstack([np.isfinite(dense), block.slots != np.array(block.layout.blanks, np.int32)[:, None]])
-        had = np.logical_or.accumulate(present & ~np.isfinite(block.target), axis=1)
-        had |= np.append(*self.had)[:, None].astype(bool)
-        if len(block):
-            self.had = np.split(had[:, -1], [block.width])
-        return had.any(axis=0) & ~(present & had).any(axis=0)
-
-    def _match(self, ids: list[str], labelled: np.ndarray, featureless: np.ndarray, tally: Tally) -> _Matches:
-        cells, before = self.cells, len(self.cells)
-        pairs, orphans, freed, fates = [], [], [], Counter[str]()
-        for row, (key, has_label) in enumerate(zip(ids, labelled.tolist(), strict=True)):
+    def _match(
+        self, block: Block, ids: list[str], features: list[int], featureless: np.ndarray, tally: Tally
+    ) -> _Matches:
+        cells, strays = self.cells, self.strays
+        rows_before, labels_before = len(cells), len(self.early)
+        pairs, orphans, freed, answered, fates = [], [], [], {}, Counter[str]()
+        labelled, weights = np.isfinite(block.target).tolist(), block.row_weights()
+        for row, (key, target, present) in enumerate(zip(ids, block.target.tolist(), features, strict=True)):
             cell = cells.pop(key, None)
             if cell is not None:
                 freed.append(cell)
-            if has_label:
+            if labelled[row]:
                 if cell is not None:
                     pairs.append((row, cell))
-                elif featureless[row]:
+                    self._note_pair(key, self.sizes.pop(key, 0), present, target)
+                elif reason := strays.too_late(key, present, target):
                     orphans.append(row)
-            elif not key:
+                    fates[reason] += 1
+                elif featureless[row] or strays.is_label(present):
+                    orphans.append(row)
+                    self._hold_label(key, EarlyLabel(target, float(weights[row]), present), fates)
+                continue
+            strays.meet_row(key, present)
+            if not key:
                 fates["missing target"] += 1
+            elif key in self.early:
+                label = answered[row] = self.early.pop(key)
+                self._note_pair(key, present.bit_count(), label.features, label.target)
             else:
-                cells[key] = ~row
+                cells[key], self.sizes[key] = ~row, present.bit_count()
                 if cell is not None:
                     fates["replaced by a later row with its id"] += 1
                 if len(cells) > self.capacity:
-                    freed.append(cells.popitem(last=False)[1])
+                    freed.append(self._expire_oldest())
                     fates["expired without a label"] += 1
-        tally.skip(WAITING, len(cells) - before)
+        tally.skip(WAITING, len(cells) - rows_before)
+        tally.skip(_EARLY, len(self.early) - labels_before)
         tally.skip("joined to its label", len(pairs))
+        tally.skip("joined to its row", len(answered))
         for reason, count in fates.items():
             tally.skip(reason, count)
-        tally.skip("label without a held row", len(orphans))
         self._free += [cell for cell in freed if cell >= 0]
         labels, sources = np.array(pairs, np.int64).reshape(-1, 2).T
-        return _Matches(labels, sources, orphans)
+        return _Matches(labels, sources, orphans, answered)
+
+    def _note_pair(self, key: str, row_size: int, label_features: int, target: float) -> None:
+        self.strays.meet_label(label_features, row_size)
+        self.strays.retire(key, row_size, target)
+
+    def _expire_oldest(self) -> int:
+        """Gives the cell that it had."""
+        key, cell = self.cells.popitem(last=False)
+        self.strays.retire(key, self.sizes.pop(key, 0))
+        return cell
+
+    def _hold_label(self, key: str, label: EarlyLabel, fates: Counter[str]) -> None:
+        if not key:
+            fates[ORPHANED] += 1
+        elif key in self.early:
+            fates[REPEATED] += 1
+        else:
+            self.early[key] = label
+            if len(self.early) > self.capacity:
+                self.early.popitem(last=False)
+                fates[ORPHANED] += 1
 
     def _hold(self, dense: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> tuple[list[int], list[int]]:
         """Store the block's rows that wait. Gives them, and their cells."""
@@ -149,7 +191,6 @@ class Waiting:
     def _widen(self, block: Block) -> None:
         sizes = block.width, len(block.slots)
         if sizes != (len(self.dense), len(self.slots)):
-            self.had = [np.pad(had, (0, size - len(had))) for had, size in zip(self.had, sizes, strict=True)]
             held = Block(list(self.dense), self.slots, self.weights).widened(block.width, block.layout)
             self.dense, self.slots = np.array(held.dense).reshape(block.width, len(held)), held.slots
 
@@ -160,3 +201,8 @@ class Waiting:
 
     def swap_classes(self) -> None:
         forecasts.swap_classes(self.forecasts)
+
+    def swap_targets(self) -> None:
+        """The other class is the positive one now."""
+        self.early = OrderedDict((key, label._replace(target=1 - label.target)) for key, label in self.early.items())
+        self.strays.swap_classes()

@@ -19,7 +19,7 @@ _GAUGES = {
     "reference_loss": ("reference_loss", "In-sample loss of the best fixed weights"),
     "gap": ("reference_gap", "Rolling loss less the reference's loss"),
     "rows_per_second": ("throughput", "Rows read each second, lately"),
-    "lag": ("source_lag", "Records of a topic, or bytes of a followed file, not yet learned"),
+    "lag": ("source_lag", "Offsets of a topic, or bytes of a followed file, not yet learned"),
     "held": ("held_rows", "Rows that wait for their labels"),
     "last_row_time": ("last_row_timestamp_seconds", "When a row last came"),
 }
@@ -31,6 +31,7 @@ class Server:
         self.status: dict[str, Any] = {"rows": {"read": 0, "used": 0, "skipped": {}}}
         self.view: page.View | None = None
         self.beat = time.monotonic()
+        self.trouble: str | None = None  # why the feed cannot be read
         self.registry = self.client.CollectorRegistry()
         self.registry.register(self)
         self.client.ProcessCollector(registry=self.registry)
@@ -82,6 +83,8 @@ class Server:
         if path == "/metrics":
             return 200, "text/plain; version=0.0.4; charset=utf-8", self.client.generate_latest(self.registry)
         if path in ("/health", "/healthz"):
+            if trouble := self.trouble:
+                return 503, text, f"{trouble}\n".encode()
             return (200, text, b"ok\n") if time.monotonic() - self.beat < _STALLED else (503, text, b"stalled\n")
         if path == "/":
             return (

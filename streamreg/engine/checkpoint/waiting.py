@@ -6,7 +6,8 @@ from streamreg.core import forecasts as fc
 from streamreg.core.simd import WIDTH
 from streamreg.engine.checkpoint.exact import read_block, write_block
 from streamreg.features.delay import Delayed, DelayLine, together
-from streamreg.features.waiting import HeldRows, Waiting
+from streamreg.features.strays import Past, from_bits, to_bits
+from streamreg.features.waiting import EarlyLabel, HeldRows, Waiting
 from streamreg.model.document import Document, array, number
 
 _FORECASTS = {
@@ -37,29 +38,71 @@ def read(document: Document, waiting: Waiting | DelayLine) -> None:
 
 def _write_by_id(waiting: Waiting) -> Document:
     rows = waiting.rows()
+    numeric_met, categorical_met = from_bits(waiting.strays.in_any_row, len(rows.dense), len(rows.slots))
     return {
         "ids": rows.ids,
         "numeric": rows.dense,
         "slots": rows.slots,
         "weights": rows.weights,
         "forecasts": _write_forecasts(rows.forecasts),
-        "numeric_met": waiting.had[0].tolist(),
-        "categorical_met": waiting.had[1].tolist(),
+        "numeric_met": numeric_met,
+        "categorical_met": categorical_met,
+        "labels": _write_labels(waiting),
     }
 
 
 def _read_by_id(document: Document, waiting: Waiting) -> None:
     count = len(document["ids"])
-    waiting.had = [array(document["numeric_met"], np.bool_), array(document["categorical_met"], np.bool_)]
+    numeric_met, categorical_met = (array(document[key], np.bool_) for key in ("numeric_met", "categorical_met"))
+    (waiting.strays.in_any_row,) = to_bits(numeric_met[:, None], categorical_met[:, None])
+    if "labels" in document:  # format 1 has none
+        _read_labels(document["labels"], document["ids"], waiting)
     waiting.set_rows(
         HeldRows(
             ids=document["ids"],
-            dense=array(document["numeric"], shape=(len(waiting.had[0]), count)),
-            slots=array(document["slots"], np.int32, (len(waiting.had[1]), count)),
+            dense=array(document["numeric"], shape=(len(numeric_met), count)),
+            slots=array(document["slots"], np.int32, (len(categorical_met), count)),
             weights=array(document["weights"], shape=(count,)),
             forecasts=_read_forecasts(document["forecasts"], count),
         )
     )
+
+
+def _write_labels(waiting: Waiting) -> Document:
+    """Labels that wait for their rows, and what tells a label from a row. Sets of features are in hexadecimal."""
+    strays, early = waiting.strays, waiting.early.values()
+    return {
+        "held_sizes": np.array([waiting.sizes.get(key, 0) for key in waiting.cells], np.int32),
+        "in_every_row": None if strays.in_every_row is None else hex(strays.in_every_row),
+        "in_labels": None if strays.in_labels is None else hex(strays.in_labels),
+        "early_ids": list(waiting.early),
+        "early_targets": np.array([label.target for label in early], np.float64),
+        "early_weights": np.array([label.weight for label in early], np.float64),
+        "early_features": [hex(label.features) for label in early],
+        "past_ids": list(strays.past),
+        "past_sizes": np.array([past.size for past in strays.past.values()], np.int32),
+        "past_targets": np.array([past.target for past in strays.past.values()], np.float64),
+    }
+
+
+def _read_labels(document: Document, held_ids: list[str], waiting: Waiting) -> None:
+    def values(key: str) -> list[float]:
+        return array(document[key]).tolist()
+
+    def counts(key: str) -> list[int]:
+        return array(document[key], np.int32).tolist()
+
+    def features(key: str) -> int | None:
+        return None if document[key] is None else int(document[key], 16)
+
+    strays = waiting.strays
+    waiting.sizes = dict(zip(held_ids, counts("held_sizes"), strict=True))
+    strays.in_every_row, strays.in_labels = features("in_every_row"), features("in_labels")
+    early_features = [int(text, 16) for text in document["early_features"]]
+    early = map(EarlyLabel, values("early_targets"), values("early_weights"), early_features)
+    waiting.early.update(zip(document["early_ids"], early, strict=True))
+    past = map(Past, counts("past_sizes"), values("past_targets"))
+    strays.past.update(zip(document["past_ids"], past, strict=True))
 
 
 def _write_delayed(line: DelayLine) -> Document:

@@ -97,6 +97,8 @@ class Learning:
         elif labels and labels_before and labels.positive != labels_before.positive:
             if isinstance(online.waiting, DelayLine):
                 online.waiting.swap_classes()
+            elif online.waiting is not None:
+                online.waiting.swap_targets()
             if online.metrics.rows:
                 self.sums.wait()
                 held = online.waiting if isinstance(online.waiting, Waiting) else None

@@ -14,6 +14,7 @@ from streamreg.monitor import words
 from streamreg.monitor.alerts import Alert
 from streamreg.monitor.pace import Pace
 from streamreg.sources.base import Piece
+from streamreg.sources.feeds.status import FeedStatus
 
 if TYPE_CHECKING:
     from streamreg.monitor.server import Server
@@ -45,9 +46,18 @@ class Reporter:
 
     def note(self, piece: Piece, rows: int) -> None:
         self._pace.note(piece.progress, piece.lag)
+        if isinstance(piece, FeedStatus):
+            self._tell_of(piece.trouble)
         if rows:
             self._rows_passed += rows
             self._last_row_time = time.time()
+
+    def _tell_of(self, trouble: str | None) -> None:
+        if self.watchers.server is not None:
+            self.watchers.server.trouble = trouble
+        if self.watchers.terminal is not None:
+            line = f"{trouble}; waiting" if trouble else "the feed can be read again"
+            self.watchers.terminal.console.print(line, markup=False)
 
     def _solve_if_due(self) -> None:
         if (started := time.monotonic()) < self._solve_due:

@@ -1,5 +1,6 @@
 """`--follow`: files that grow, rotate or are truncated, and folders that gain files."""
 
+import functools
 import os
 import time
 from collections.abc import Iterator
@@ -8,11 +9,11 @@ from typing import BinaryIO, NamedTuple
 
 from streamreg.core.errors import StreamregError
 from streamreg.sources.base import OneShot, Piece, Reading, Request
-from streamreg.sources.files.file import Damaged, File, local_key
+from streamreg.sources.feeds.rotation import HEAD_BYTES, Mark, Rotation, is_parquet, opening_of
+from streamreg.sources.files.file import Damaged, File
 from streamreg.sources.files.listing import Listing
-from streamreg.sources.files.marks import FileMark
 from streamreg.sources.files.planning import is_finished, plan_file
-from streamreg.sources.files.renames import follow_copies, follow_renames
+from streamreg.sources.files.renames import follow_renames
 from streamreg.sources.files.source import Files
 from streamreg.sources.files.text import CHUNK_BYTES
 from streamreg.sources.inbox import QUIET
@@ -25,6 +26,14 @@ _LISTING_PERIODS = 5  # a folder is listed once in this many times what a listin
 
 class _Replaced(Exception):
     """The path is another file now, or the file was truncated."""
+
+
+class _Left(_Replaced):
+    """The file has another name or none, and has been read to its end."""
+
+
+class _Ended(Exception):
+    """A file that cannot grow has been read to its end."""
 
 
 class _Version(NamedTuple):
@@ -61,11 +70,10 @@ class _Follower:
         self.listings = listings
         self.request = request
         self.reading = reading
-        self.marks: dict[str, FileMark] = dict(position.marks)
-        self.resumed_marks = dict(self.marks)
+        self.marks: dict[str, Mark] = dict(position.marks)
+        self.rotation = Rotation(listings, self.marks, request, reading)
         self.readers: dict[str, Iterator[Piece | None]] = {}  # of the open files
         self.closed: dict[str, _Version] = {}  # files not to open again until they change
-        self.rotated: dict[str, str] = {}  # for a followed path, the path that its last contents have now
         self.next_listing = 0.0
 
     def poll(self) -> Iterator[Piece]:
@@ -73,26 +81,26 @@ class _Follower:
         files = []
         now = time.monotonic()
         if now >= self.next_listing:
-            files = self._list()
+            listed = [file for listing in self.listings for file in listing.files()]
+            stale = self.rotation.look(listed, self.readers)
             self.next_listing = now + _LISTING_PERIODS * (time.monotonic() - now)
-            yield from self._follow_moves(files)
+            yield from self._follow_moves(listed, stale)
+            files = self.rotation.files()
         versions = {file.key: _Version(file.size, file.changed) for file in files}
         changed = {file.key: file for file in files if file.size and self.closed.get(file.key) != versions[file.key]}
-        for key in dict.fromkeys([*self.readers, *changed]):
+        for key in dict.fromkeys([*changed, *self.readers]):
             if key not in self.readers:
-                if is_finished(changed[key], self.marks.get(key)):
+                if key not in changed or is_finished(changed[key], self.marks.get(key)):
                     continue
-                self.readers[key] = self._read(changed[key], self.marks.get(key))
+                self.readers[key] = self._read(changed[key])
             try:
-                while (piece := next(self.readers[key])) is not None:
-                    piece.progress = None
-                    self.marks.update(piece.marks)
-                    yield piece
+                yield from self._drain(key)
             except _Replaced:  # where its contents went must be known before anything else is read
                 del self.readers[key]
+                self.rotation.refuted.add(key)
                 self.next_listing = 0.0
                 return
-            except (StopIteration, Damaged):  # half a Parquet file is held back
+            except (_Ended, Damaged):  # half a Parquet file is held back
                 self._close(key, versions)
             if len(self.readers) > _OPEN_FILES:
                 oldest = next(iter(self.readers))
@@ -102,46 +110,58 @@ class _Follower:
         del self.readers[key]
         self.closed[key] = versions.get(key, _Version())
 
-    def _list(self) -> list[File]:
-        found = []
-        for listing in self.listings:
-            files = listing.files()
-            self._note_rotation(listing, files)
-            if listing.path in self.rotated:  # its last rows come before the new file's
-                with suppress(FileNotFoundError):
-                    found.append(listing.file(self.rotated[listing.path], {}))
-            found += files
-        return found
+    def _drain(self, key: str) -> Iterator[Piece]:
+        for piece in self.readers[key]:
+            if piece is None:
+                return
+            piece.progress = None
+            self.marks.update(piece.marks)
+            yield piece
+        raise _Ended
 
-    def _note_rotation(self, listing: Listing, files: list[File]) -> None:
-        inode = self.marks.get(local_key(listing.path), {}).get("inode")
-        if inode and [file.inode for file in files] != [inode]:
-            for entry in os.scandir(os.path.dirname(listing.path)):
-                if entry.inode() == inode:
-                    self.rotated[listing.path] = entry.path
-
-    def _follow_moves(self, files: list[File]) -> Iterator[Piece]:
-        moves = follow_renames(files, self.marks, self.request, self.reading)
-        moves |= follow_copies(files, self.marks, self.request, self.reading)
-        for key in moves:
+    def _follow_moves(self, listed: list[File], stale: list[str]) -> Iterator[Piece]:
+        for key in self.readers.keys() & stale:
+            with suppress(_Replaced, _Ended, Damaged):  # an open file can be finished wherever it went
+                yield from self._drain(key)
+            del self.readers[key]
+        moves = self.rotation.move(stale)
+        unknown = [file for file in listed if file.size and file.key not in self.marks]
+        if any(map(is_parquet, unknown)):
+            moves.marks |= follow_renames(listed, self.marks, self.request, self.reading)
+        for key in moves.marks:
             self.readers.pop(key, None)
-        if moves:
-            yield Piece(marks=moves)
+            self.closed.pop(key, None)
+        if moves.marks:
+            yield moves
 
-    def _read(self, file: File, mark: FileMark | None) -> Iterator[Piece | None]:
+    def _read(self, file: File) -> Iterator[Piece | None]:
+        mark = self.rotation.mark_for(file)
+        kept = {name: mark[name] for name in ("header", "opening", "beside") if mark and mark.get(name)}
+        head = bytearray()
         try:
-            yield from plan_file(file, self.request, self.reading, mark, _tail)
-        except Rewritten:  # rotated or truncated: all that it holds now is new
-            if mark is self.resumed_marks.get(file.key):
-                yield Piece(notes=[f"{file.name} was replaced while no run read it, so its last rows may be lost"])
-            header = mark.get("header") if mark else None
-            from_start = FileMark(offset=0, header=header) if header else None
-            yield from plan_file(file, self.request, self.reading, from_start, _tail)
+            for piece in plan_file(file, self.request, self.reading, mark, functools.partial(_tail, head=head)):
+                if piece is not None:
+                    if not kept.get("opening"):
+                        kept["opening"] = opening_of(bytes(head))
+                    after = piece.marks[file.key]
+                    after.update({name: value for name, value in kept.items() if value and not after.get(name)})
+                yield piece
+        except _Left:
+            self.rotation.drained.add(file.key)
+            raise
+        except Rewritten:
+            raise _Replaced from None
+        except StreamregError:
+            if os.path.exists(file.path):
+                raise
+            raise _Replaced from None  # it was renamed since the listing
 
 
-def _tail(file: File, stream: BinaryIO) -> Iterator[bytes | None]:
-    """A file's chunks as it grows, with None while it does not."""
+def _tail(file: File, stream: BinaryIO, head: bytearray) -> Iterator[bytes | None]:
+    """A file's chunks as it grows, with None while it does not. Its first bytes are added to `head`."""
     descriptor = stream.fileno()
+    if os.fstat(descriptor).st_ino != file.inode:
+        raise _Replaced
     offset = 0
     overlap = b""
     while True:
@@ -149,9 +169,12 @@ def _tail(file: File, stream: BinaryIO) -> Iterator[bytes | None]:
         renamed = not _is_at(file.path, descriptor)
         chunk = os.pread(descriptor, CHUNK_BYTES, offset)
         truncated = os.pread(descriptor, len(overlap), offset - len(overlap)) != overlap
-        if truncated or (renamed and not chunk):
+        if truncated:
             raise _Replaced
+        if renamed and not chunk:
+            raise _Left
         offset += len(chunk)
+        head += chunk[: HEAD_BYTES - len(head)]
         overlap = (overlap + chunk[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         yield chunk or None
 

@@ -1,15 +1,19 @@
 """A Kafka topic of JSON values. The offsets in the checkpoint are the truth; none are committed to Kafka."""
 
-import logging
 import re
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from streamreg.core.errors import StreamregError, first_line, need
+import xxhash
+
+from streamreg.core.errors import StreamregError
 from streamreg.sources.base import OneShot, Piece, Reading, Request
+from streamreg.sources.feeds.kafka_client import Clients, Survey
+from streamreg.sources.feeds.status import FeedStatus
 from streamreg.sources.files.file import redacted
 from streamreg.sources.inbox import QUIET
 from streamreg.sources.jsonl import JsonPiece
@@ -17,22 +21,14 @@ from streamreg.sources.position import Position
 from streamreg.sources.records import CHUNK_RECORDS
 
 # In seconds.
-_DISCOVERY_PERIOD = 5.0  # between looks for new partitions
-_FIRST_DISCOVERY_TIMEOUT = 1.0
-_DISCOVERY_TIMEOUT = 0.05  # records wait meanwhile
-_TOPIC_TIMEOUT = 15.0
+_SURVEY_PERIOD = 3.0
+_RETRY_PERIOD = 0.2  # between surveys, until the topic is found
+_TOPIC_TIMEOUT = 15.0  # a broker that has just started may not know its topics yet
 _WATERMARK_TIMEOUT = 5
 
 _URL = re.compile(r"kafka://(?P<servers>[^/@]+)/(?P<topic>[\w.-]+)")
-_SILENT = logging.Logger("streamreg.kafka", logging.CRITICAL + 1)  # librdkafka's logs may quote its settings
-_DEFAULT_SETTINGS: dict[str, object] = {
-    "group.id": "streamreg",
-    "fetch.wait.max.ms": 20,
-    "fetch.queue.backoff.ms": 10,
-    "queued.max.messages.kbytes": 32768,
-    "reconnect.backoff.max.ms": 2000,
-}
-_FIXED_SETTINGS: dict[str, object] = {"enable.auto.commit": False, "auto.offset.reset": "error"}
+_FRAME_BYTES = 5  # Schema Registry puts a zero byte and a schema's id before a value
+_UNKNOWN_TOPIC = ("UNKNOWN_TOPIC_OR_PART", "_UNKNOWN_TOPIC")
 
 
 @dataclass
@@ -58,126 +54,237 @@ class Kafka(OneShot):
         if address is None:
             raise StreamregError(f"{self.name} is not of the form kafka://HOST:PORT/TOPIC")
         self.topic = address["topic"]
-        self.kafka = need("confluent_kafka", "kafka")
-        self.consumer = self._connect(address["servers"])
-        self.assigned: list[int] = []
+        self.clients = Clients(address["servers"], reading.kafka_config)
+        self.kafka, self.consumer = self.clients.kafka, self.clients.consumer
+        self.surveyor = ThreadPoolExecutor(1, "streamreg-kafka")
+        # The position:
         self.offsets: dict[int, int] = {}  # of the next record, by partition
+        self.last: dict[int, tuple[int, str]] = {}  # the offset and digest of each partition's last record
+        self.topic_id: str | None = None
+        self.has_gaps = False  # whether some offsets hold no record, as with transactions or compaction
+        self.has_all_partitions = False  # if so, any other partition is new, and began at 0
 
-    def _connect(self, servers: str) -> Any:
-        path = self.reading.kafka_config
-        users_settings = _read_properties(path) if path else {}
-        settings = _DEFAULT_SETTINGS | users_settings | _FIXED_SETTINGS | {"bootstrap.servers": servers}
-        try:
-            return self.kafka.Consumer(settings, logger=_SILENT)
-        except self.kafka.KafkaException as error:
-            refused = [key for key in users_settings if key in str(error)]  # the error itself may quote a secret
-            raise StreamregError(
-                f"Kafka's client refuses the setting {', '.join(refused) or 'list'} in {path}; "
-                "see librdkafka's configuration properties"
-            ) from None
+        self.ends: dict[int, int] = {}  # of the assigned partitions, when they were assigned
+        self.caught_up: set[int] = set()
+        self.trouble: str | None = None
+        self.unknown_since: float | None = None
 
     def close(self) -> None:
+        self.surveyor.shutdown()
         self.consumer.close()
 
     def stream(self, request: Request, position: Position) -> Iterator[Piece | None]:
         key = f"kafka:{self.topic}"  # the broker's address may change
-        self.offsets = dict(position.marks.get(key, {}).get("offsets", {}))
-        started = last_discovery = time.monotonic()
+        self._restore(position.marks.get(key, {}))
+        started = time.monotonic()
+        survey: Future[Survey] | None = None
+        survey_due, told_offsets, told_lag = started, dict(self.offsets), None
         while True:
-            if not self.assigned or time.monotonic() - last_discovery > _DISCOVERY_PERIOD:
-                last_discovery = time.monotonic()
-                self._discover_partitions()
-                topic_is_known = self.assigned or self.offsets  # a resumed run waits for its broker
-                if not topic_is_known and last_discovery - started > _TOPIC_TIMEOUT:
-                    raise StreamregError(
-                        f"{self.name}: no broker answers with that topic; check the address, name and settings"
-                    )
+            if survey is None and time.monotonic() >= survey_due:
+                survey = self.surveyor.submit(self.clients.survey, self.topic)
+            elif survey is not None and survey.done():
+                yield from self._take_survey(survey.result())
+                survey, survey_due = None, time.monotonic() + (_SURVEY_PERIOD if self.ends else _RETRY_PERIOD)
             piece = self._consume()
+            if not self.offsets and time.monotonic() - started > _TOPIC_TIMEOUT:  # a resumed run waits for its broker
+                raise StreamregError(
+                    f"{self.name}: no broker answers with that topic; check the address, name and settings"
+                )
+            lag = self._lag()
+            if piece is None and (self.offsets, lag) != (told_offsets, told_lag):
+                piece = Piece()
             if piece is not None:
-                piece.marks = {key: {"offsets": dict(self.offsets)}}
-                piece.lag = self._lag()
+                piece.marks, piece.lag = {key: self._mark()}, lag
+                told_offsets, told_lag = dict(self.offsets), lag
             yield piece
 
-    def _discover_partitions(self) -> None:
-        timeout = _DISCOVERY_TIMEOUT if self.assigned else _FIRST_DISCOVERY_TIMEOUT
-        try:
-            topic = self.consumer.list_topics(self.topic, timeout).topics[self.topic]
-        except self.kafka.KafkaException:
-            return
-        if new := sorted(set(topic.partitions) - set(self.assigned)):
-            self._assign(new)
-            self.assigned += new
+    def _mark(self) -> dict[str, Any]:
+        return {
+            "offsets": dict(self.offsets),
+            "last": [[partition, *record] for partition, record in self.last.items()],
+            "topic_id": self.topic_id,
+            "has_gaps": self.has_gaps,
+            "has_all_partitions": self.has_all_partitions,
+        }
 
-    def _assign(self, partitions: list[int]) -> None:
+    def _restore(self, mark: dict[str, Any]) -> None:
+        self.offsets = dict(mark.get("offsets", {}))
+        self.last = {partition: (offset, digest) for partition, offset, digest in mark.get("last", [])}
+        self.topic_id = mark.get("topic_id")
+        self.has_gaps = mark.get("has_gaps", False)
+        self.has_all_partitions = mark.get("has_all_partitions", False)
+
+    # The topic and its partitions
+
+    def _take_survey(self, survey: Survey) -> Iterator[Piece]:
+        trouble = None
+        if survey.error is None:
+            self.unknown_since = None
+            self._check_identity(survey)
+            self._add_partitions(survey.partitions)
+        else:
+            trouble = self._trouble_with(survey.error)
+        if trouble != self.trouble:
+            self.trouble = trouble
+            yield FeedStatus(trouble=trouble)
+
+    def _trouble_with(self, error: Any) -> str:
+        self._stop_if_refused(error)
+        if error.name() not in _UNKNOWN_TOPIC:
+            self.unknown_since = None
+            return f"{self.name}: no broker answers"
+        now = time.monotonic()
+        if self.unknown_since is None:
+            self.unknown_since = now
+        if self.offsets and now - self.unknown_since > _TOPIC_TIMEOUT:
+            raise StreamregError(f"{self.name}: the topic no longer exists; it was deleted, or this is another cluster")
+        return f"{self.name}: the topic does not exist"
+
+    def _stop_if_refused(self, error: Any) -> None:
+        if refusal := self.clients.refusal(error):
+            raise StreamregError(f"{self.name}: {refusal}")
+
+    def _check_identity(self, survey: Survey) -> None:
+        if self.topic_id and survey.topic_id and survey.topic_id != self.topic_id:
+            raise self._recreated("it has another id")
+        self.topic_id = self.topic_id or survey.topic_id
+        gone = self.offsets.keys() - survey.partitions
+        if gone and not self.ends:  # later, a broker's view may only be behind
+            raise self._recreated(f"it has no partition {min(gone)}")
+
+    def _recreated(self, evidence: str) -> StreamregError:
+        return StreamregError(
+            f"{self.name} was recreated or rewritten after its records were learned ({evidence}); "
+            "start afresh with --overwrite"
+        )
+
+    def _add_partitions(self, partitions: frozenset[int]) -> None:
+        for partition in sorted(partitions - self.ends.keys()):
+            if (watermarks := self._watermarks(partition)) is None:
+                return
+            earliest, self.ends[partition] = watermarks
+            self.offsets.setdefault(partition, 0 if self.has_all_partitions else earliest)
+            self._assign([partition])
+        self.has_all_partitions = True
+
+    def _watermarks(self, partition: int) -> tuple[int, int] | None:
+        """A partition's first and end offsets, unless its broker is away."""
+        try:
+            return self.consumer.get_watermark_offsets(self._partition(partition), _WATERMARK_TIMEOUT)
+        except self.kafka.KafkaException as error:
+            self._stop_if_refused(error.args[0])
+            return None
+
+    def _partition(self, partition: int, *offset: int) -> Any:
+        return self.kafka.TopicPartition(self.topic, partition, *offset)
+
+    def _assign(self, partitions: Iterable[int]) -> None:
+        """Each is read from its last record, which shows whether it is still the same log."""
         starts = []
         for partition in partitions:
-            offset = self.offsets.get(partition, self.kafka.OFFSET_BEGINNING)
-            starts.append(self.kafka.TopicPartition(self.topic, partition, offset))
+            start = self.last[partition][0] if partition in self.last else self.offsets[partition]
+            starts.append(self._partition(partition, start))
         self.consumer.incremental_assign(starts)
 
+    def _reassign(self, partitions: list[int]) -> None:
+        self.consumer.incremental_unassign([self._partition(partition) for partition in partitions])
+        self._assign(partitions)
+
+    # The records
+
     def _consume(self) -> Piece | None:
-        lines = []
+        messages = self.consumer.consume(self.reading.chunk_rows or CHUNK_RECORDS, QUIET)
+        if self._was_cut_off():  # the brokers that come back may have another topic of this name
+            self._reassign(list(self.ends))
+            return None
+        lines, newest, lost = [], {}, Counter[str]()
         place = _Place(self.name, [], [])
-        expired = 0
-        for message in self.consumer.consume(self.reading.chunk_rows or CHUNK_RECORDS, QUIET):
-            error = message.error()
-            if error is None:
-                partition, offset = message.partition(), message.offset()
-                place.partitions.append(partition)
-                place.offsets.append(offset)
-                self.offsets[partition] = offset + 1
-                line = (message.value() or b"").replace(b"\n", b" ").strip()
-                lines.append(line or b"null")  # a blank line would not be counted as a record
-            elif error.code() == self.kafka.KafkaError._AUTO_OFFSET_RESET:
-                expired += self._skip_expired(message.partition())
-            elif error.fatal() or "AUTH" in error.name():
-                raise StreamregError(f"{self.name}: Kafka refuses the client ({error.name()}); check its settings")
-        lost = {"expired in Kafka": expired} if expired else {}
+        for message in messages:
+            if message.error() is not None:
+                self._take_event(message, lost)
+                continue
+            partition, offset = message.partition(), message.offset()
+            expected = self.offsets[partition]
+            if offset < expected:
+                self._check_last(message)
+                continue
+            if offset > expected:
+                self.has_gaps = True
+            self.offsets[partition], newest[partition] = offset + 1, message
+            self.caught_up.discard(partition)
+            value = message.value()
+            if value is None:
+                lost["tombstone"] += 1
+                continue
+            place.partitions.append(partition)
+            place.offsets.append(offset)
+            lines.append(_as_line(value))
+        self.last |= {partition: (message.offset(), _digest(message)) for partition, message in newest.items()}
         if lines:
             data = b"\n".join(lines)
-            return JsonPiece(name=self.name, data=data, size=len(data), first_line=1, place=place, lost=lost)
-        return Piece(lost=lost) if lost else None
+            return JsonPiece(name=self.name, data=data, size=len(data), first_line=1, place=place, lost=dict(lost))
+        return Piece(lost=dict(lost)) if lost else None
 
-    def _skip_expired(self, partition: int) -> int:
-        """Go on from the earliest record that is left. Returns how many have expired."""
-        topic_partition = self.kafka.TopicPartition(self.topic, partition)
-        wanted = self.offsets.get(partition)
-        try:
-            earliest, end = self.consumer.get_watermark_offsets(topic_partition, _WATERMARK_TIMEOUT)
-        except self.kafka.KafkaException:  # the broker is away: asking again will bring the same error back
-            earliest = end = wanted
-        expired = 0
-        if wanted is not None:
-            if wanted > end:
-                raise StreamregError(
-                    f"{self.name}, partition {partition} ends at offset {end}, before the checkpoint's {wanted}: "
-                    "the topic was rewritten; start afresh with --overwrite"
-                )
-            expired = max(earliest - wanted, 0)
-            self.offsets[partition] = wanted + expired
-        self.consumer.incremental_unassign([topic_partition])
-        self._assign([partition])
-        return expired
+    def _was_cut_off(self) -> bool:
+        errors = self.clients.errors[:]
+        self.clients.errors.clear()
+        for error in errors:
+            self._stop_if_refused(error)
+        return bool(self.ends) and any(error.name() == "_ALL_BROKERS_DOWN" for error in errors)
 
-    def _lag(self) -> int:
+    def _check_last(self, message: Any) -> None:
+        """A record at an offset that has been passed must be the one that was read there."""
+        partition, offset = message.partition(), message.offset()
+        if partition in self.last and self.last[partition] != (offset, _digest(message)):
+            raise self._recreated(f"partition {partition} has another record at offset {offset}")
+
+    def _take_event(self, message: Any, lost: Counter[str]) -> None:
+        error, partition = message.error(), message.partition()
+        if error.name() == "_PARTITION_EOF":
+            end = message.offset()
+            self._check_end(partition, end)
+            self.has_gaps |= end > self.offsets[partition]
+            self.offsets[partition] = end  # past any transaction markers, which must not count as lag or as expired
+            self.caught_up.add(partition)
+        elif error.name() == "_AUTO_OFFSET_RESET":
+            self._skip_expired(partition, lost)
+        else:
+            self._stop_if_refused(error)
+
+    def _check_end(self, partition: int, end: int) -> None:
+        if end < self.offsets[partition]:
+            raise self._recreated(f"partition {partition} ends at offset {end}, before {self.offsets[partition]}")
+
+    def _skip_expired(self, partition: int, lost: Counter[str]) -> None:
+        """Go on from the earliest record that is left. If the broker is away, the same error will come again."""
+        if (watermarks := self._watermarks(partition)) is not None:
+            earliest, end = watermarks
+            self._check_end(partition, end)
+            if partition in self.last and self.last[partition][0] < earliest:
+                del self.last[partition]
+            if earliest > self.offsets[partition]:
+                reason = "expired in Kafka, at most" if self.has_gaps else "expired in Kafka"
+                lost[reason] += earliest - self.offsets[partition]
+                self.offsets[partition] = earliest
+        self._reassign([partition])
+
+    def _lag(self) -> int | None:
+        """In offsets, which are at least as many as the records."""
+        if not self.ends:
+            return None
         lag = 0
-        for partition, offset in self.offsets.items():
-            _, end = self.consumer.get_watermark_offsets(self.kafka.TopicPartition(self.topic, partition), cached=True)
-            lag += max(end - offset, 0)
+        for partition in self.ends.keys() - self.caught_up:
+            _, end = self.consumer.get_watermark_offsets(self._partition(partition), cached=True)
+            lag += max(max(end, self.ends[partition]) - self.offsets[partition], 0)
         return lag
 
 
-def _read_properties(path: str | Path) -> dict[str, str]:
-    try:
-        lines = [line.strip() for line in Path(path).read_text("utf-8-sig").splitlines()]
-    except (OSError, UnicodeError) as error:
-        raise StreamregError(f"cannot read {path}: {first_line(error)}") from None
-    settings = {}
-    for number, line in enumerate(lines, 1):
-        if not line or line.startswith(("#", "!")):
-            continue
-        key, equals, value = line.partition("=")
-        if not equals:
-            raise StreamregError(f"{path}, line {number}: write each setting as name=value")
-        settings[key.strip()] = value.strip()
-    return settings
+def _as_line(value: bytes) -> bytes:
+    if value.startswith(b"\0"):
+        value = value[_FRAME_BYTES:]
+    return value.replace(b"\n", b" ").strip() or b"null"  # a blank line would not be counted as a record
+
+
+def _digest(message: Any) -> str:
+    _, timestamp = message.timestamp()
+    return xxhash.xxh3_64_hexdigest(b"%d %b %b" % (timestamp, message.key() or b"", message.value() or b""))

@@ -1,0 +1,106 @@
+"""Telling a label from an ordinary row, when a record has a target and no row is held under its id.
+
+A record's features are a set of bits: the even ones for dense columns, and the odd ones for categorical columns.
+"""
+
+import math
+from collections import OrderedDict
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.core.block import Block
+
+REPEATED = "repeated label"
+ORPHANED = "label without a held row"
+
+
+class Past(NamedTuple):
+    """A row that waits no longer."""
+
+    size: int  # how many features it had
+    target: float  # NaN if it expired
+
+
+class Strays:
+    """What the feed has shown of its rows and labels. It remembers `capacity` rows that wait no longer."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.in_any_row = 0  # the features that some record without a target had,
+        self.in_every_row: int | None = None  # and that all of them had
+        self.in_labels: int | None = None  # those that came with labels which had fewer than their rows
+        self.past: OrderedDict[str, Past] = OrderedDict()  # by id, oldest first
+
+    def meet_row(self, key: str, features: int) -> None:
+        self.in_any_row |= features
+        self.in_every_row = features if self.in_every_row is None else self.in_every_row & features
+        self.past.pop(key, None)
+
+    def meet_label(self, features: int, row_size: int) -> bool:
+        """Take note of a label whose row is known. Returns whether it has fewer features than that row."""
+        shared = features & self.in_any_row
+        is_partial = shared.bit_count() < row_size
+        if is_partial:
+            self.in_labels = (self.in_labels or 0) | shared
+        return is_partial
+
+    def retire(self, key: str, size: int, target: float = math.nan) -> None:
+        self.past[key] = Past(size, target)
+        if len(self.past) > self.capacity:
+            self.past.popitem(last=False)
+
+    def too_late(self, key: str, features: int, target: float) -> str | None:
+        """If the record is the label of a row that waits no longer, the reason to skip it."""
+        past = self.past.get(key)
+        if past is None:
+            return None
+        is_partial = self.meet_label(features, past.size)
+        if is_partial or not features or target == past.target:
+            return ORPHANED if math.isnan(past.target) else REPEATED
+        return None
+
+    def is_label(self, features: int) -> bool:
+        """A label may bring keys of its own, such as who gave it, and some of its row's, such as the site."""
+        if not self.in_any_row:
+            return False
+        shared = features & self.in_any_row
+        if not shared:
+            return True
+        if self.in_labels is not None:
+            is_like_labels = not shared & ~self.in_labels
+            return is_like_labels and shared != self.in_any_row
+        # No label has met its row yet. A record that waits in error is counted, and one learned in error is not.
+        usual = self.in_every_row or 0
+        lacking = (usual & ~shared).bit_count()
+        return lacking > 0 and 2 * lacking >= usual.bit_count()
+
+    def swap_classes(self) -> None:
+        self.past = OrderedDict((key, Past(size, 1 - target)) for key, (size, target) in self.past.items())
+
+
+def features_of(block: Block, dense: np.ndarray) -> list[int]:
+    """Each row's features."""
+    has_number = np.isfinite(dense)
+    zeroed = [column for column in block.layout.zeroed if column < block.width]
+    has_number[zeroed] &= dense[zeroed] != 0  # another level's slope is 0 whatever the record has
+    has_level = block.slots != np.array(block.layout.blanks, np.int32)[:, None]
+    return to_bits(has_number, has_level)
+
+
+def to_bits(numeric: np.ndarray, categorical: np.ndarray) -> list[int]:
+    """A set of bits for each column of these masks."""
+    flags = np.zeros((numeric.shape[1], 2 * max(len(numeric), len(categorical), 1)), bool)
+    flags[:, 0 : 2 * len(numeric) : 2] = numeric.T
+    flags[:, 1 : 2 * len(categorical) : 2] = categorical.T
+    packed = np.packbits(flags, axis=1, bitorder="little")
+    data, step = packed.tobytes(), packed.shape[1]
+    return [int.from_bytes(data[start : start + step], "little") for start in range(0, len(data), step)]
+
+
+def from_bits(features: int, numeric: int, categorical: int) -> tuple[list[bool], list[bool]]:
+    """The masks of one set of bits, for this many columns of each kind."""
+    return (
+        [bool(features >> 2 * column & 1) for column in range(numeric)],
+        [bool(features >> 2 * column + 1 & 1) for column in range(categorical)],
+    )
