@@ -31,11 +31,14 @@ class Strays:
         self.in_every_row: int | None = None  # and that all of them had
         self.in_labels: int | None = None  # those that came with labels which had fewer than their rows
         self.past: OrderedDict[str, Past] = OrderedDict()  # by id, oldest first
+        self.doubted: OrderedDict[str, int] = OrderedDict()  # the features of rows that may have been labels
 
     def meet_row(self, key: str, features: int) -> None:
         self.in_any_row |= features
         self.in_every_row = features if self.in_every_row is None else self.in_every_row & features
         self.past.pop(key, None)
+        if key in self.doubted:
+            self.meet_label(self.doubted.pop(key), features.bit_count())
 
     def meet_label(self, features: int, row_size: int) -> bool:
         """Take note of a label whose row is known. Returns whether it has fewer features than that row."""
@@ -60,8 +63,21 @@ class Strays:
             return ORPHANED if math.isnan(past.target) else REPEATED
         return None
 
-    def is_label(self, features: int) -> bool:
-        """A label may bring keys of its own, such as who gave it, and some of its row's, such as the site."""
+    def doubt(self, key: str, features: int) -> None:
+        """Take note of a record that is learned as a row. If its id comes again, that shows what labels look like."""
+        if self.in_labels is None and (self.in_every_row or 0) & ~features:
+            self.doubted[key] = features
+            if len(self.doubted) > self.capacity:
+                self.doubted.popitem(last=False)
+
+    def is_label(self, features: int, coming_row: int) -> bool:
+        """A label may bring keys of its own, such as who gave it, and some of its row's, such as the site.
+
+        `coming_row` has the features of a later record in hand with the same id and no target, if there is one.
+        """
+        lacks_its_rows_features = bool(coming_row & ~features)
+        if self.in_labels is None and lacks_its_rows_features:
+            return True
         if not self.in_any_row:
             return False
         shared = features & self.in_any_row

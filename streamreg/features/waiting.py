@@ -111,6 +111,15 @@ class Waiting:
         rows_before, labels_before = len(cells), len(self.early)
         pairs, orphans, freed, answered, fates = [], [], [], {}, Counter[str]()
         labelled, weights = np.isfinite(block.target).tolist(), block.row_weights()
+        unlabelled = (
+            {}
+            if strays.in_labels is not None
+            else {ids[row]: row for row in np.flatnonzero(~np.isfinite(block.target))}
+        )
+
+        def coming_row(key: str, row: int) -> int:
+            return features[unlabelled[key]] if key and unlabelled.get(key, -1) > row else 0
+
         for row, (key, target, present) in enumerate(zip(ids, block.target.tolist(), features, strict=True)):
             cell = cells.pop(key, None)
             if cell is not None:
@@ -122,9 +131,11 @@ class Waiting:
                 elif reason := strays.too_late(key, present, target):
                     orphans.append(row)
                     fates[reason] += 1
-                elif featureless[row] or strays.is_label(present):
+                elif featureless[row] or strays.is_label(present, coming_row(key, row)):
                     orphans.append(row)
                     self._hold_label(key, EarlyLabel(target, float(weights[row]), present), fates)
+                else:
+                    strays.doubt(key, present)
                 continue
             strays.meet_row(key, present)
             if not key:

@@ -62,3 +62,13 @@ def test_early_labels_keep_their_class_and_weight(tmp_path, names):
     assert run.rows["used"] == 60
     low, high = np.asarray(run.predict({"x": [0.0, 1.0]}))
     assert (high > low) == (names[1] == "yes")
+
+
+def test_a_feed_may_begin_with_labels_that_share_most_keys():
+    records = [*(label(i) | {"b": X[i, 1]} for i in range(60)), *map(row, range(60))]
+    assert sr.fit(records, "y", id="id").rows["skipped"] == {"joined to its row": 60}
+
+
+def test_a_label_that_was_taken_for_a_row_shows_what_the_others_look_like():
+    records = [row(0), *(record for i in range(1, 60) for record in (label(i) | {"b": X[i, 1]}, row(i)))]
+    assert sr.fit(records, "y", id="id", chunk_rows=1).rows["skipped"]["joined to its row"] == 58

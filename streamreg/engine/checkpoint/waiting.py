@@ -79,6 +79,8 @@ def _write_labels(waiting: Waiting) -> Document:
         "early_targets": np.array([label.target for label in early], np.float64),
         "early_weights": np.array([label.weight for label in early], np.float64),
         "early_features": [hex(label.features) for label in early],
+        "doubted_ids": list(strays.doubted),
+        "doubted_features": [hex(features) for features in strays.doubted.values()],
         "past_ids": list(strays.past),
         "past_sizes": np.array([past.size for past in strays.past.values()], np.int32),
         "past_targets": np.array([past.target for past in strays.past.values()], np.float64),
@@ -101,6 +103,8 @@ def _read_labels(document: Document, held_ids: list[str], waiting: Waiting) -> N
     early_features = [int(text, 16) for text in document["early_features"]]
     early = map(EarlyLabel, values("early_targets"), values("early_weights"), early_features)
     waiting.early.update(zip(document["early_ids"], early, strict=True))
+    doubted_features = [int(text, 16) for text in document["doubted_features"]]
+    strays.doubted.update(zip(document["doubted_ids"], doubted_features, strict=True))
     past = map(Past, counts("past_sizes"), values("past_targets"))
     strays.past.update(zip(document["past_ids"], past, strict=True))
 

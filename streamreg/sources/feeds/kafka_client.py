@@ -44,7 +44,7 @@ class Clients:
         self.group = settings["group.id"]
         try:
             self.consumer = self.kafka.Consumer(settings | {"error_cb": self.errors.append}, logger=_SILENT)
-            self.admin = AdminClient(dict(settings), logger=_SILENT)  # type: ignore[arg-type]
+            self.admin = AdminClient(dict(settings), logger=_SILENT)
         except self.kafka.KafkaException as error:
             refused = [key for key in users_settings if key in str(error)]  # the error itself may quote a secret
             raise StreamregError(
