@@ -96,7 +96,8 @@ def fit(
     >>> run.reference.intercept, run.reference.coef
     (2.2, {'x': 0.6})
     """
-    with closing(Watch(locals(), gives_reports=callback is not None)) as reports:
+    reports = Watch(locals(), gives_reports=callback is not None)
+    with reports._loop.signal, closing(reports):  # a signal that comes during a callback leaves a checkpoint too
         for report in reports:
             assert callback is not None
             callback(report)

@@ -107,6 +107,7 @@ def fit(
     out: o.Out = None,
     overwrite: o.Overwrite = False,
     resume: o.Resume = False,
+    overlap: o.Overlap = None,
     checkpoint_every: o.CheckpointEvery = None,
     predictions: o.Predictions = None,
     json: o.Json = False,

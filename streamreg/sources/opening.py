@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from streamreg.core.errors import StreamregError
-from streamreg.sources.base import Batch, Reading, Request, Source
+from streamreg.sources.base import Batch, Place, Reading, Request, Source
+from streamreg.sources.long_text import shortened
 from streamreg.sources.tables.convert import as_tables, is_dask, is_table
 from streamreg.sources.tables.iterated import Iterated
 from streamreg.sources.tables.memory import Tables
@@ -17,6 +18,7 @@ from streamreg.sources.tables.memory import Tables
 LEADING_ROWS = 10_000  # types, identifiers, knots and bandwidths are found in this many
 _LEADING_CELLS = 4 << 20
 _FEWEST_LEADING_ROWS = 200  # however wide they are
+_HELD_BYTES = 32 << 20  # of pieces
 # Seconds that the first look waits for more rows, once it has one.
 _FEED_PATIENCE = 0.03
 _ITERABLE_PATIENCE = 1.0
@@ -84,16 +86,21 @@ def leading(source: Source, request: Request, patient: bool, stopped: Callable[[
     batches: list[Batch] = []
     rows = 0
     faults = 0
+    read_bytes = 0
     wanted = LEADING_ROWS
     may_give_up = not (patient or source.rewindable)
     patience = _FEED_PATIENCE if source.live else _ITERABLE_PATIENCE
     deadline = math.inf
     for piece in source.sample(request, LEADING_ROWS):
         batch = None if piece is None else piece.read(request)
+        read_bytes += 0 if piece is None else piece.size
         if batch is not None and batch.rows:
             rows_that_fit = _LEADING_CELLS // max(len(batch.columns), 1)
             wanted = min(wanted, max(rows_that_fit, _FEWEST_LEADING_ROWS))
             _truncate(batch, max(wanted - rows, 0))
+            batch = shortened(batch, request)
+            if read_bytes > _HELD_BYTES:  # to find a row's line, a batch holds on to its whole piece
+                batch.where = Place(batch.name, "row", rows + 1)
             batches.append(batch)
             rows += batch.rows
             faults += len(batch.faults)
@@ -101,7 +108,8 @@ def leading(source: Source, request: Request, patient: bool, stopped: Callable[[
                 deadline = min(deadline, time.monotonic() + patience)
         feed_is_busy = source.live and piece is not None
         is_overdue = not feed_is_busy and time.monotonic() > deadline
-        if rows >= wanted or stopped() or is_overdue:
+        holds_too_much = may_give_up and read_bytes > _HELD_BYTES and rows >= _FEWEST_LEADING_ROWS
+        if rows >= wanted or holds_too_much or stopped() or is_overdue:
             break
     return batches
 

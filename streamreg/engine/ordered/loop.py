@@ -10,6 +10,7 @@ from streamreg.core import atomic
 from streamreg.core.errors import StreamregError
 from streamreg.engine import checkpoint, outputs
 from streamreg.engine.decoding import Decoder, Purpose
+from streamreg.engine.learned.sieve import Sieve
 from streamreg.engine.ordered.finishing import finish_reference
 from streamreg.engine.ordered.learning import Learning
 from streamreg.engine.ordered.reporting import Report, Reporter, Watchers
@@ -111,7 +112,10 @@ class Loop:
         if is_feed and not (resumed or self.schema.needs_rows):
             self._type_check = TypeCheck(self.settings)
         self.learning = Learning(state, lambda alerts: self.reporter.report(alerts), self.reader.scheduler.threads)
-        self.reporter, self.saving = Reporter(self.learning, self.watchers), Saving(self.job, resumed)
+        self.reporter, self.saving = (
+            Reporter(self.learning, self.watchers),
+            Saving(self.job, resumed, self.reader.source),
+        )
 
     def _epochs(self) -> Iterator[Report]:
         yield from self._pass(Purpose.LEARN, self.state.position)
@@ -139,11 +143,19 @@ class Loop:
 
     def _pass(self, purpose: Purpose, position: Position) -> Iterator[Report]:
         decoder = self.reader.decoder(self.state.encoder.schema, purpose)
-        with closing(self.reader.arrivals(decoder, lambda: self.state.encoder, position)) as arrivals:
+        sieve = None
+        if purpose is Purpose.LEARN and self.job.out is not None and self.reader.source.is_stored:
+            sieve = Sieve(self.reader, self.state, self.job.overlap, self.signal.has_come)
+            arrivals = sieve.arrivals(decoder)
+        else:
+            arrivals = self.reader.arrivals(decoder, lambda: self.state.encoder, position)
+        with closing(arrivals):
             for arrival in arrivals:
                 if arrival is not None:
                     self._watch_types(arrival.piece)
                     self._take(arrival, decoder)
+                    if sieve is not None:
+                        sieve.commit()
                 del arrival  # its buffers must not wait for the next piece
                 self.reporter.tick()
                 yield from self._new_reports()

@@ -10,6 +10,7 @@ from streamreg.engine.settings import Settings
 from streamreg.features.kinds import UNKNOWN
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Batch, Piece
+from streamreg.sources.long_text import shortened
 
 _PIECES, _ROWS = 256, 2000  # relearning more would keep a record waiting
 _CHECK_EVERY = 16  # batches, after each of the first so many
@@ -34,7 +35,7 @@ class TypeCheck:
     def keep(self, piece: Piece) -> None:
         self.pieces.append(piece)
         if (batch := piece.read(self.request)) is not None and batch.rows:
-            self.batches.append(batch)
+            self.batches.append(shortened(batch, self.request))
             self.rows += batch.rows
 
     def better_schema(self, schema: Schema) -> Schema | None:

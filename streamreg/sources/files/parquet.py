@@ -15,6 +15,7 @@ from streamreg.sources.base import CELL_BYTES, Batch, Piece, Place, Reading, Req
 from streamreg.sources.files.changes import Guard
 from streamreg.sources.files.file import Damaged, File
 from streamreg.sources.files.marks import FileMark, Planned
+from streamreg.sources.files.parquet_sizes import text_bytes_per_row
 from streamreg.sources.hive import HiveColumns
 from streamreg.sources.matching import match
 from streamreg.sources.position import Rewritten
@@ -101,8 +102,12 @@ class _Planner:
         self.constants = {name: constants[name] for name in self.names if name in constants}
         self.row_bytes = CELL_BYTES * max(len(self.names), 1)
         self.chunk_rows = request.chunk_rows(reading, len(self.names))
+        text_bytes = text_bytes_per_row(self.metadata, self.names)
+        self.row_bytes += text_bytes
+        rows_of_text = max(_STREAM_BYTES // max(text_bytes, 1), 1)
+        self.chunk_rows = min(self.chunk_rows, rows_of_text)
         if reading.chunk_rows:
-            self.task_rows = reading.chunk_rows
+            self.task_rows = min(reading.chunk_rows, rows_of_text)
             self.stream_rows = self.chunk_rows
         else:
             task_bytes = _REMOTE_TASK_BYTES if request.remote else _TASK_BYTES

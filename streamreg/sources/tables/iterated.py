@@ -9,6 +9,7 @@ import numpy as np
 from streamreg.core.errors import StreamregError
 from streamreg.sources.base import OneShot, Piece, Reading, Request
 from streamreg.sources.inbox import LINGER, Inbox
+from streamreg.sources.nesting import copied
 from streamreg.sources.position import Position
 from streamreg.sources.records import CHUNK_RECORDS, RecordsPiece
 from streamreg.sources.tables.convert import is_table
@@ -64,7 +65,7 @@ class Iterated(OneShot):
         if self.sequence is not None:
             return (self.sequence[start : start + size] for start in range(0, len(self.sequence), size))
         # A generator may hand out one dict again and again.
-        copies = (dict(record) if isinstance(record, Mapping) else record for record in self.items)
+        copies = (copied(record) if isinstance(record, Mapping) else record for record in self.items)
         self.inbox = Inbox(copies, capacity=2 * size)
         return self.inbox.batches(size, linger=LINGER)
 
