@@ -222,4 +222,6 @@ class State:
             holdout = self.online.holdout.without_rows(self.is_spoiled(self.solution))
             state.online = replace(self.online, weights=copy.copy(self.online.weights), holdout=holdout)
             state.online.weights.forget_rows()
+            if isinstance(self.online.waiting, Waiting):
+                state.online.waiting = self.online.waiting.without_past()
         return state

@@ -1,5 +1,6 @@
 """Late labels: rows that were predicted and wait, by id, for their targets, and labels that wait for their rows."""
 
+import copy
 from collections import Counter, OrderedDict
 from typing import NamedTuple
 
@@ -63,6 +64,13 @@ class Waiting:
         return HeldRows(
             list(self.cells), self.dense[:, used], self.slots[:, used], self.weights[used], self.forecasts[used]
         )
+
+    def without_past(self) -> "Waiting":
+        """A view for saving that has no id or target of a row that waits no longer."""
+        waiting = copy.copy(self)
+        waiting.strays = copy.copy(self.strays)
+        waiting.strays.past, waiting.strays.doubted = OrderedDict(), OrderedDict()
+        return waiting
 
     def set_rows(self, rows: HeldRows) -> None:
         self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(rows.ids)), []

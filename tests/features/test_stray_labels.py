@@ -1,5 +1,7 @@
 """Labels that come twice, too late or too early."""
 
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,3 +74,9 @@ def test_a_feed_may_begin_with_labels_that_share_most_keys():
 def test_a_label_that_was_taken_for_a_row_shows_what_the_others_look_like():
     records = [row(0), *(record for i in range(1, 60) for record in (label(i) | {"b": X[i, 1]}, row(i)))]
     assert sr.fit(records, "y", id="id", chunk_rows=1).rows["skipped"]["joined to its row"] == 58
+
+
+def test_a_finished_run_keeps_no_id_of_a_row_that_it_learned(tmp_path):
+    records = [make(i) | {"id": f"patient-{i}"} for i in range(40) for make in (row, label)]
+    sr.fit(records, "y", id="id", out=tmp_path / "m")
+    assert b"patient" not in zipfile.ZipFile(tmp_path / "m").read("model.json")

@@ -30,19 +30,6 @@ def follow_renames(files: list[File], marks: dict[str, FileMark], request: Reque
     return moves
 
 
-def follow_copies(files: list[File], marks: dict[str, FileMark], request: Request, reading: Reading) -> Moves:
-    """Rotation may copy a.log to a.log.1, and truncate the original. The copy takes over its mark."""
-    moves: Moves = {}
-    for file in files:
-        if file.key in marks or not file.size:
-            continue
-        original_key, _ = os.path.splitext(file.key)
-        original = marks.get(original_key)
-        if original and continues(file, original, request, reading):
-            moves[file.key] = marks[file.key] = original | {"inode": file.inode}
-    return moves
-
-
 def continues(file: File, mark: FileMark, request: Request, reading: Reading) -> bool:
     """Whether the file starts with what the mark has seen."""
     try:
