@@ -110,11 +110,12 @@ def _parse(text: pa.Array, decimal: str | None, vocabulary: Vocabulary) -> Cells
     if decimal in (".", None) and (values := plain_numbers(text)) is not None:
         return values, None
     missing = blank(pc.utf8_trim_whitespace(text), vocabulary)
+    _, in_other_currency = spelling.other_currencies(text)
     text = spelling.undecorated(text)
     missing |= blank(text, vocabulary)  # such as "$ NA"
     if not decimal:
         decimal = spelling.decimal_marks({"": text}, None).get("", ".")
-    readable = ~missing
+    readable = ~missing & ~in_other_currency
     if decimal == spelling.AMBIGUOUS:  # then only numbers without a mark are certain
         readable &= ~spelling.matching(text, "[.,]")
         decimal = "."

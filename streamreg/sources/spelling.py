@@ -20,7 +20,7 @@ FALSE = frozenset(["false", "no", "falsch", "faux", "falso"])
 AMBIGUOUS = "?"
 
 _SPACES = " \u00a0\u202f\u2009"
-_CURRENCY = "[$€£¥₹]"
+CURRENCY = "[$€£¥₹]"
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -73,14 +73,29 @@ def undecorated(text: pa.Array) -> pa.Array:
     if not matching(text, r"[^\d.,+\-eE]|\d-$").any():
         return text
     gap = f"[{_SPACES}]*"
-    accountants_zero = f"^({_CURRENCY}{gap}-|-{gap}{_CURRENCY})$"
+    accountants_zero = f"^({CURRENCY}{gap}-|-{gap}{CURRENCY})$"
     text = pc.replace_substring_regex(text, accountants_zero, "0")
-    text = pc.replace_substring_regex(text, f"{gap}{_CURRENCY}{gap}", "")
+    text = pc.replace_substring_regex(text, f"{gap}{CURRENCY}{gap}", "")
+    text = pc.replace_substring_regex(text, rf"^([-+−–])[{_SPACES}]+([.,]?\d)", r"\1\2")
     text = pc.replace_substring_regex(text, f"[{_SPACES}]+%$", "%")
     in_brackets = r"^\((\d[^()]*)\)$"
     trailing_minus = r"^([\d.,]*\d)-$"
     typographic_minus = r"^[−–]([\d.,].*)$"
     return pc.replace_substring_regex(text, f"{in_brackets}|{trailing_minus}|{typographic_minus}", r"-\1\2\3")
+
+
+def currencies(text: pa.Array) -> list[str]:
+    """The currency signs of these cells, in the order in which they appear."""
+    found = pc.extract_regex(text, f"(?P<sign>{CURRENCY})").drop_null()
+    return list(found.field("sign").unique().to_pylist())
+
+
+def other_currencies(text: pa.Array, first: str | None = None) -> tuple[str, np.ndarray]:
+    """A column's first currency sign, unless that is known, and which cells have another."""
+    signs = currencies(text)
+    first = first or "".join(signs[:1])
+    others = "".join(sign for sign in signs if sign != first)
+    return first, matching(text, f"[{others}]") if others else np.zeros(len(text), bool)
 
 
 def is_number(text: pa.Array, decimal: str) -> np.ndarray:
@@ -94,24 +109,43 @@ def ungrouped(text: pa.Array, decimal: str) -> pa.Array:
     return pc.replace_substring(text, ",", ".") if decimal == "," else text
 
 
+def shown_mark(text: pa.Array) -> str | None:
+    """The decimal mark, if some of these `undecorated` cells can be read in only one way."""
+    with_point = is_number(text, ".")
+    with_comma = is_number(text, ",")
+    only_point = (with_point & ~with_comma).sum()
+    only_comma = (with_comma & ~with_point).sum()
+    if not only_point and not only_comma:
+        return None
+    return "." if only_point >= only_comma else ","
+
+
 def decimal_marks(columns: dict[str, pa.Array], delimiter: str | None) -> dict[str, str]:
     """Each column's decimal mark, or AMBIGUOUS. A column that shows none is left out."""
     marks: dict[str, str] = {}
     doubtful: dict[str, pa.Array] = {}
     for name, column in columns.items():
         text = undecorated(column)
-        with_point = is_number(text, ".")
-        with_comma = is_number(text, ",")
-        only_point = (with_point & ~with_comma).sum()
-        only_comma = (with_comma & ~with_point).sum()
-        if only_point or only_comma:
-            marks[name] = "." if only_point >= only_comma else ","
-        elif (with_point & matching(text, "[.,]")).any():  # only 1,234 or 1.234
+        if mark := shown_mark(text):
+            marks[name] = mark
+        elif (is_number(text, ".") & matching(text, "[.,]")).any():  # only 1,234 or 1.234
             doubtful[name] = text
     shown_marks = set(marks.values())
     for name, text in doubtful.items():
         marks[name] = _mark_from_context(text, shown_marks, delimiter)
     return marks
+
+
+def _points_may_group(text: pa.Array) -> bool:
+    """Whether whole numbers stand beside the likes of 1.200 as they would if those were thousands."""
+    if matching(text, r"^[+-]?[1-9]\d{3,}$").any():  # a thousand without a mark
+        return False
+    is_padded = matching(text, r"\.\d\d0$").any()  # and then 95 would be 95.000
+    if is_padded and matching(text, r"^[+-]?[1-9]\d\d?$").any():
+        return True
+    has_hundreds = matching(text, r"^[+-]?[1-9]\d\d$")
+    has_fractional_hundreds = matching(text, r"\d{3}\.").any()
+    return bool(has_hundreds.sum() > 1 or (has_hundreds.any() and not has_fractional_hundreds))
 
 
 def _mark_from_context(text: pa.Array, shown_marks: set[str], delimiter: str | None) -> str:
@@ -123,7 +157,7 @@ def _mark_from_context(text: pa.Array, shown_marks: set[str], delimiter: str | N
     shows_thousands = matching(text, r"[.,]\d\d0$").any() and matching(text, r"^[+-]?0*[1-9]\d*$").any()
     if not matching(text, r"\d,\d").any():  # only points
         if not commas_are_likely:
-            return "."
+            return AMBIGUOUS if _points_may_group(text) else "."
         return "," if shows_thousands else AMBIGUOUS
     if commas_are_shown:
         return ","

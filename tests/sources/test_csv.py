@@ -138,7 +138,7 @@ def test_decimal_settles_an_ambiguous_column(write):
     assert [sr.solve(path, "y", decimal=mark).reference.coef["x"] for mark in ".,"] == pytest.approx([0.001, 1])
 
 
-@pytest.mark.parametrize("later", ["b", '"b"', 'b"'])
+@pytest.mark.parametrize("later", ["b", '"b"', 'b"c'])
 @pytest.mark.parametrize("chunk_rows", [None, 2])
 def test_an_unclosed_quote_costs_only_its_own_row(write, later, chunk_rows):
     path = write(f'x,k,y\n1,a,1\n2,"a,2\n3,a,3\n4,a,4\n5,{later},5\n6,a,6\n')

@@ -1,50 +1,77 @@
 """Notes and totals below the data. A line that could be a row is never taken for one."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
 
-from streamreg.sources.csv.dialect import Dialect, first_rows, looks_numeric
+from streamreg.sources import scan
+from streamreg.sources.csv.dialect import Dialect, cells_of, first_rows, looks_numeric, squeezed
+from streamreg.sources.csv.records import find_records
+from streamreg.sources.csv.totals import cannot_be_data, has_total_label, sums_up
 
 FOOTER_BYTES = 1 << 14  # at most
-_LABEL_CELLS = 3  # a total's label is among the first cells
-_ROUNDING = 0.005  # of a total, relative
-_TOTAL = re.compile(r"((grand )?totals?|sum(me)?|average|mean|all|(ins)?gesamt):?", re.IGNORECASE)
-_MEAN = re.compile("average|mean", re.IGNORECASE)
 _REMARK = re.compile(r"^[*©#_†]|: ")
 _NUMBER_OR_TIME = re.compile(r"[\d.,:/TZ+-]+( [\d:]+)?")
 _ENDS_IN_BLANK_LINE = re.compile(rb"\n[\s,;|]*\n$")
+_QUOTED_NOTE = re.compile(rb'"(?:[^"]|"")*"[,;|\t ]*(\r?\n|\Z)')
 
 
-def footer_start(data: bytes, dialect: Dialect, opening: bytes) -> int:
-    """Where the footer begins in `data`, the end of a file. `opening` is the start of its rows."""
+def footer_start(data: bytes, dialect: Dialect, opening: bytes, keep_totals: bool = False) -> int:
+    """Where the footer begins in `data`, the last records of a file. `opening` is the start of its rows.
+
+    With `keep_totals`, a total that can be read as a row is one, even if it adds up.
+    """
     width = len(dialect.names)
     if width <= 1:
         return len(data)
-    rows_start_with_numbers = _start_with_numbers(_cells(opening[:FOOTER_BYTES], dialect, most_rows=20))
-    lines = data[-FOOTER_BYTES:].splitlines(keepends=True)
-    if len(data) > FOOTER_BYTES:
-        del lines[0]  # it may be only the end of a line
-    footer = line_start = len(data)
-    for line in reversed(lines):
-        line_start -= len(line)
-        rows = _cells(line, dialect, most_rows=1)
-        if not rows:
+    first_cells = _cells(opening[:FOOTER_BYTES], dialect, most_rows=20)
+    rows_start_with_numbers = _start_with_numbers(first_cells)
+    footer = end = len(data)
+    for start, is_broken in reversed(list(_last_records(data, dialect))):
+        record, end = data[start:end], start
+        if is_broken:
+            break
+        cells = cells_of(record, dialect)
+        if not cells:
             if footer < len(data):  # a blank line above a note
-                footer = line_start
+                footer = start
             continue
-        cells = [cell.strip() for cell in rows[0]]
-        if len(cells) == width and _has_total_label(cells):
-            in_footer = _is_total(cells, data[:line_start], dialect, opening, is_whole_file=opening == data)
+        if len(cells) == width and has_total_label(cells):
+            in_footer = cannot_be_data(cells, dialect)
+            if not in_footer and not keep_totals:
+                is_whole_file = opening == data
+                above = data[:start] if is_whole_file else opening
+                in_footer = sums_up(cells, _cells(above, dialect, most_rows=len(above)), is_whole_file)
         else:
-            below_blank_line = bool(_ENDS_IN_BLANK_LINE.search(data[max(line_start - 256, 0) : line_start]))
-            in_footer = _is_note(line, cells, width, below_blank_line, rows_start_with_numbers)
+            below_blank_line = bool(_ENDS_IN_BLANK_LINE.search(data[max(start - 256, 0) : start]))
+            if dialect.delimiter == " " and rows_start_with_numbers and not any(map(looks_numeric, cells)):
+                cells = [" ".join(cells)]  # the words of a note are no fields
+            in_footer = _is_note(record, cells, width, below_blank_line, rows_start_with_numbers)
         if not in_footer:
             break
-        footer = line_start
+        footer = start
     return footer
 
 
+def _last_records(data: bytes, dialect: Dialect) -> Iterator[tuple[int, bool]]:
+    """Where each record that could be in the footer starts, and whether its quotes are irregular."""
+    earliest = max(len(data) - FOOTER_BYTES, 0)
+    # Only a scan from a known start can tell a record from a line within quotes.
+    offset = 0 if b'"' in data[earliest:] else data.rfind(b"\n", 0, earliest) + 1
+    records = find_records(data[offset:], dialect, final=True, find_headers=False)
+    is_late = records.starts + offset >= earliest
+    note_end = 0
+    for start, fields in zip((records.starts[is_late] + offset).tolist(), records.fields[is_late], strict=True):
+        if start < note_end:
+            continue
+        is_broken = fields == scan.UNCLOSED
+        if is_broken and (note := _QUOTED_NOTE.match(data, start)):  # one cell of several lines
+            is_broken, note_end = False, note.end()
+        yield start, is_broken
+
+
 def _cells(data: bytes, dialect: Dialect, most_rows: int) -> list[list[str]]:
+    if dialect.aligned:
+        data = squeezed(data)
     return [row.cells for row in first_rows(data.decode(errors="replace"), dialect.delimiter, most_rows)]
 
 
@@ -56,8 +83,7 @@ def _start_with_numbers(rows: list[list[str]]) -> bool:
 def _is_note(line: bytes, cells: list[str], width: int, below_blank_line: bool, rows_start_with_numbers: bool) -> bool:
     first = cells[0]
     rest = [cell for cell in cells[1:] if cell]
-    has_open_quote = line.count(b'"') % 2 == 1
-    if has_open_quote or looks_numeric(first):
+    if looks_numeric(first):
         return False
     is_remark = _REMARK.search(first) is not None
     has_words = " " in first
@@ -68,40 +94,3 @@ def _is_note(line: bytes, cells: list[str], width: int, below_blank_line: bool, 
     if rest:
         return False
     return is_remark or (has_words and (below_blank_line or rows_start_with_numbers))
-
-
-def _has_total_label(cells: list[str]) -> bool:
-    return any(_TOTAL.fullmatch(cell.strip()) for cell in cells[:_LABEL_CELLS])
-
-
-def _is_total(cells: list[str], above: bytes, dialect: Dialect, opening: bytes, is_whole_file: bool) -> bool:
-    """In a small file, a number must be its column's sum or mean. In a large one, the label must be new."""
-    if not is_whole_file:
-        label = next(filter(_TOTAL.fullmatch, cells)).encode()
-        return label not in opening[: len(opening) // 2] and label not in above
-    rows = _cells(above, dialect, most_rows=len(above))
-    while rows and _has_total_label(rows[-1]):  # the other lines of the footer
-        rows.pop()
-    if len(rows) <= 1 or any(map(_has_total_label, rows)):
-        return False
-    is_mean = _MEAN.search(" ".join(cells[:_LABEL_CELLS])) is not None
-    for index, cell in enumerate(cells):
-        column = [row[index] for row in rows if len(row) > index]
-        if any(_sums_up(cell, column, thousands, is_mean) for thousands in ",."):
-            return True
-    return False
-
-
-def _sums_up(cell: str, column: list[str], thousands: str, is_mean: bool) -> bool:
-    stated = _number(cell, thousands)
-    values = [value for text in column if (value := _number(text, thousands)) is not None]
-    if not stated or len(set(values)) <= 1:  # zeros and constants agree by chance
-        return False
-    expected = sum(values) / len(values) if is_mean else sum(values)
-    return abs(stated - expected) <= _ROUNDING * abs(expected)
-
-
-def _number(cell: str, thousands: str) -> float | None:
-    with suppress(ValueError):
-        return float(re.sub(rf"[\s$€£'{thousands}]", "", cell).replace(",", "."))
-    return None

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamreg.core.errors import StreamregError
+from streamreg.core.errors import StreamregError, excerpt
 from streamreg.sources import scan, spelling
 from streamreg.sources.base import Batch, Fault, Request, whole
-from streamreg.sources.csv.dialect import Dialect
+from streamreg.sources.csv.dialect import Dialect, squeezed
 from streamreg.sources.csv.records import find_records, repair
+from streamreg.sources.csv.second_table import check_one_table
 from streamreg.sources.lines import LinesPiece
 from streamreg.sources.matching import match
 
@@ -47,10 +48,23 @@ class CsvPiece(LinesPiece):
         unmarked = request.numeric - decimals.keys()
         unparsed = {name: column for name, column in columns.items() if name in unmarked and column.type == "string"}
         decimals |= spelling.decimal_marks(unparsed, self.dialect.delimiter)
+        for name in sorted(request.numeric & columns.keys()):
+            faults = self._currency_faults(name, columns[name], indices[name]) | faults
         batch = Batch(
             self.name, columns, table.num_rows, self.where, untyped=frozenset(columns), decimals=decimals, faults=faults
         )
         return self.hive.add_to(batch, request)
+
+    def _currency_faults(self, name: str, column: pa.Array, index: int) -> dict[int, Fault]:
+        """The rows in another currency than the column's first, which an earlier piece may have shown."""
+        if column.type != "string":
+            return {}
+        first, is_other = spelling.other_currencies(column, self.dialect.currencies.get(index))
+        if not is_other.any():
+            return {}
+        signs = " and ".join(dict.fromkeys([first, *spelling.currencies(column)]))
+        fault = Fault("mixed currencies", f"column {excerpt(name)} has amounts in {signs}; convert them to one")
+        return dict.fromkeys(np.flatnonzero(is_other).tolist(), fault)
 
     def _numeric_type(self, mark: str | None, point: str) -> pa.DataType:
         """What pyarrow can safely parse a numeric column as, if it takes `point` for the decimal mark."""
@@ -65,18 +79,30 @@ class CsvPiece(LinesPiece):
     def _table(self, types: _Types, point: str) -> tuple[pa.Table, dict[int, Fault]]:
         """The first that parses: the piece as it is, the piece repaired, the piece repaired and as text."""
         data = self.utf8()
+        if self.dialect.aligned:
+            data = squeezed(bytes(data))
         if self.dialect.padded and self.has_quotes:  # pyarrow knows a quote only as a field's first byte
             data = re.sub(rb"(%b) +\"" % re.escape(self.dialect.delimiter.encode()), rb'\1"', bytes(data))
-        if not self.has_unclosed_quote:
+        if not self.has_unclosed_quote and not self._may_hold_comment(data):
             table = _parse(data, self.dialect, types, point, self.has_quotes)
             if table is not None and not self._may_hold_header(table, types):
                 return table.combine_chunks(), {}
+        if not self.dialect.is_feed:
+            check_one_table(bytes(data), self.dialect, self.name, self.first_line)
         data, faults = repair(bytes(data), self.dialect)
         for attempt in types, dict.fromkeys(types, pa.string()):
             table = _parse(data, self.dialect, attempt, point, has_quotes=True)
             if table is not None:
                 return table.combine_chunks(), faults
         raise StreamregError(f"{self.name} cannot be read as CSV after line {self.first_line}; check --format")
+
+    def _may_hold_comment(self, data: bytes | memoryview) -> bool:
+        """A comment can have as many fields as a row, and parse as one in the columns that are read."""
+        if self.dialect.has_hash_rows or not len(data):
+            return False
+        array = scan.as_array(data)
+        hashes = np.flatnonzero(array == ord("#"))
+        return bool(array[0] == ord("#") or (array[hashes - 1] == ord("\n")).any())
 
     def _may_hold_header(self, table: pa.Table, types: _Types) -> bool:
         """A repeated header fails the parse of any numeric column. Without one, it has to be looked for."""
