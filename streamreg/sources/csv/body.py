@@ -23,6 +23,11 @@ def is_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell) is not None
 
 
+def is_year(cell: str) -> bool:
+    """Years name the columns of a wide table."""
+    return _YEAR.fullmatch(cell) is not None
+
+
 def is_gap(cell: str) -> bool:
     return cell.lower() in spelling.NOT_NUMBERS
 
@@ -87,7 +92,7 @@ def is_like_rows(names: Cells, rows: list[Cells], numeric: frozenset[int], wante
     others = [row for row in rows if row != names]
     recurring = [name for index, name in enumerate(names) if name and any(row[index] == name for row in others)]
     over_numbers = [names[index] for index in numeric if not is_gap(names[index])]
-    only_years = all(map(_YEAR.fullmatch, over_numbers))  # which name the columns of a wide table
+    only_years = all(map(is_year, over_numbers))
     has_values = not only_years and all(map(is_value, over_numbers))
     hits = [name for name in names if name.casefold() in wanted]
     if hits:  # a level may be spelt like a name, as y is beside n

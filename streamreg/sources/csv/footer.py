@@ -26,16 +26,19 @@ def footer_start(data: bytes, dialect: Dialect, opening: bytes, keep_totals: boo
     first_cells = _cells(opening[:FOOTER_BYTES], dialect, most_rows=20)
     rows_start_with_numbers = _start_with_numbers(first_cells)
     footer = end = len(data)
+    is_in_doubt = False  # about the lines between this one and the footer
     for start, is_broken in reversed(list(_last_records(data, dialect))):
         record, end = data[start:end], start
         if is_broken:
             break
         cells = cells_of(record, dialect)
         if not cells:
-            if footer < len(data):  # a blank line above a note
+            if footer < len(data) and not is_in_doubt:  # a blank line above a note
                 footer = start
             continue
         if len(cells) == width and has_total_label(cells):
+            if is_in_doubt:
+                break
             in_footer = cannot_be_data(cells, dialect)
             if not in_footer and not keep_totals:
                 is_whole_file = opening == data
@@ -46,8 +49,14 @@ def footer_start(data: bytes, dialect: Dialect, opening: bytes, keep_totals: boo
             if dialect.delimiter == " " and rows_start_with_numbers and not any(map(looks_numeric, cells)):
                 cells = [" ".join(cells)]  # the words of a note are no fields
             in_footer = _is_note(record, cells, width, below_blank_line, rows_start_with_numbers)
+            if not in_footer and _may_continue_note(cells, width):
+                is_in_doubt = True
+                continue
+            if is_in_doubt:  # a lone word may be a broken row, and vouches for nothing below it
+                in_footer = in_footer and (below_blank_line or " " in cells[0] or cells[0].endswith(":"))
         if not in_footer:
             break
+        is_in_doubt = False
         footer = start
     return footer
 
@@ -80,6 +89,14 @@ def _start_with_numbers(rows: list[list[str]]) -> bool:
     return 2 * len(numeric) > len(rows)
 
 
+def _may_continue_note(cells: list[str], width: int) -> bool:
+    """Words in the first cell alone, or a numbered footnote. Either is a note only if one stands above it."""
+    first, *rest = cells
+    if not any(rest):
+        return " " in first
+    return len(cells) == 2 < width and first.isdecimal() and " " in rest[0]
+
+
 def _is_note(line: bytes, cells: list[str], width: int, below_blank_line: bool, rows_start_with_numbers: bool) -> bool:
     first = cells[0]
     rest = [cell for cell in cells[1:] if cell]
@@ -89,7 +106,8 @@ def _is_note(line: bytes, cells: list[str], width: int, below_blank_line: bool, 
     has_words = " " in first
     if len(cells) < width:  # it is no whole row, but a last line could be one that was cut off
         is_prose = has_words and not any(map(looks_numeric, rest))
-        is_lone_cell = line.endswith(b"\n") and not rest
+        is_whole = line.endswith(b"\n") or (line.endswith(b'"') and rows_start_with_numbers)
+        is_lone_cell = is_whole and not rest
         return below_blank_line or is_remark or is_prose or is_lone_cell
     if rest:
         return False

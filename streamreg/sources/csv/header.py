@@ -150,7 +150,7 @@ def _best_candidate(text: str, wanted: set[str], delimiters: Sequence[str], most
             names = [tidy(cell) for cell in row.cells]
             is_comment = names[0].startswith("#") and names[0].casefold() not in wanted
             if is_comment:
-                names = _uncommented(names, delimiter)
+                names = _uncommented(names, delimiter, wanted)
             hits = len(wanted.intersection(name.casefold() for name in names))
             if best is not None:
                 is_repeat = row.cells == best.row.cells and not is_comment
@@ -191,10 +191,12 @@ def _usual_width(rows: list[Row]) -> int:
     return max(widths, key=widths.__getitem__, default=0)
 
 
-def _uncommented(names: list[str], delimiter: str) -> list[str]:
+def _uncommented(names: list[str], delimiter: str, wanted: set[str]) -> list[str]:
     """NumPy writes a header as a comment."""
     if delimiter == " " and names[0] == "#":
         return names[1:] or names
+    if names[0][1:].casefold() in wanted:
+        return [names[0][1:], *names[1:]]
     return [names[0].removeprefix("# "), *names[1:]]
 
 

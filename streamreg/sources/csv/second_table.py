@@ -7,7 +7,7 @@ import numpy as np
 from streamreg.core.errors import StreamregError
 from streamreg.sources import scan
 from streamreg.sources.base import tidy
-from streamreg.sources.csv.body import is_gap, is_value, is_word
+from streamreg.sources.csv.body import is_gap, is_value, is_word, is_year
 from streamreg.sources.csv.dialect import Dialect, cells_of, without_digits
 from streamreg.sources.csv.records import Records, find_records
 
@@ -46,9 +46,14 @@ def _is_new_header(data: bytes, records: Records, index: int, dialect: Dialect) 
     cells = cells_of(record, dialect)
     named = [cell for cell in cells if not is_gap(cell)]
     is_last = index + 1 == len(records.ends)
-    if is_last or len(named) < 2 or record.startswith(b"#") or any(map(is_value, named)):
+    if is_last or len(named) < 2 or record.startswith(b"#"):
+        return False
+    values = [cell for cell in named if is_value(cell)]
+    if not all(map(is_year, values)):
         return False
     above = _lines_between(data, records, index, dialect)
+    if values:
+        return len(values) > 1 and "" in above and any(above)
     if list(map(tidy, cells)) == dialect.names:  # as in files that were joined, unless it has a new title
         return any(title and title[0] != "#" and title not in dialect.titles for title in above)
     below = cells_of(records.text(data, index + 1), dialect)
