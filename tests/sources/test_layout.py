@@ -33,6 +33,7 @@ SAME_TABLE = {
     "a Windows folder": "k,x,y\n" + rows('"C:\\",{x},{y}'),
     "open quotes among tabs": "k\tx\ty\n" + rows('"a\t{x}\t{y}'),
     "paired quotes among tabs": 'k\tx\ty\n"a\t1\t2\nb\t2\t4\nc"\t3\t5\n"d" e\t4\t4\nf\t5\t5\n',
+    "a stray zero byte": "k,x,y\n" + rows("a,{x},{y}").replace("a", "a\0", 1),
     "row numbers": "x y\n" + rows("{i} {x} {y}"),
     "row names": "x\ty\n" + rows("car {i}\t{x}\t{y}"),
     "quoted footer": "x,y\n" + PLAIN + '"Source: the office, 2024"\n',
