@@ -26,7 +26,7 @@ def iter_rows(source: SourceLike, target: str, **keywords: Any) -> Generator[tup
     schema.takes_any_classes = True
     with reader_from(arguments) as reader:
         encoder = reader.first_look(schema)
-        decoder = reader.decoder(schema, Purpose.LEARN)
+        decoder = reader.decoder(encoder.schema, Purpose.LEARN)
         with closing(reader.arrivals(decoder, lambda: encoder, Position())) as arrivals:
             for arrival in filter(None, arrivals):
                 if parsed := decoder.complete(arrival.result, encoder):

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamreg.core.block import Block
 from streamreg.core.tally import Tally
+from streamreg.features import sentinels
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parsed, Parser
 from streamreg.features.schema import Schema
@@ -36,6 +37,7 @@ class Decoder:
     purpose: Purpose
     skips_bad_rows: bool
     keep: tuple[str, ...] = ()  # columns to pass through
+    codes: sentinels.Policy | None = None
     request: Request = field(init=False)
 
     def __post_init__(self) -> None:
@@ -55,7 +57,8 @@ class Decoder:
         return self._parse(batch, self.schema)
 
     def _parse(self, batch: Batch, schema: Schema) -> Parsed:
-        return Parser(schema, self.skips_bad_rows, self.purpose is not Purpose.PREDICT, self.keep).parse(batch)
+        learning = self.purpose is not Purpose.PREDICT
+        return Parser(schema, self.skips_bad_rows, learning, self.keep, self.codes).parse(batch)
 
     def complete(self, result: Parsed | Batch | None, encoder: Encoder) -> Parsed | None:
         """Parse a batch that was handed back. The encoder is left as it is, so a bad row cannot harm it."""

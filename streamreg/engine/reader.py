@@ -1,13 +1,15 @@
 """A source being read: the first look at its columns, and its pieces as tasks."""
 
+import copy
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from streamreg.core.errors import StreamregError
 from streamreg.engine.decoding import Chunk, Decoder, JointDecoder, Purpose
 from streamreg.engine.scheduler import Scheduler
+from streamreg.features import kinds, repeats, sentinels
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parsed
 from streamreg.features.schema import Schema
@@ -43,7 +45,9 @@ class Reader:
         self._stack.__exit__(*exception)
 
     def decoder(self, schema: Schema, purpose: Purpose, keep: tuple[str, ...] = ()) -> Decoder:
-        return Decoder(schema, purpose, self.skips_bad_rows, keep)
+        is_feed = self.source.is_feed or self.source.endless  # it cannot wait to be told what -9999 means
+        codes = None if purpose is Purpose.PREDICT else sentinels.Policy((), refuses=not is_feed)
+        return Decoder(schema, purpose, self.skips_bad_rows, keep, codes)
 
     def first_look(self, schema: Schema, is_stopped: Callable[[], bool] = bool) -> Encoder:
         """Settle the schema on the leading rows."""
@@ -51,12 +55,34 @@ class Reader:
         batches = leading(source, schema.first_request(), schema.needs_rows, is_stopped)
         if not batches and not is_stopped():
             raise StreamregError(f"{source.name} has no rows; it needs a header and at least one row of data")
+        unsettled = copy.deepcopy(schema)
         schema.start(batches, strict=not source.is_feed)
+        if recurring := self._recurring(schema, is_stopped):
+            schema = replace(unsettled, recurring=recurring)
+            schema.start(batches, strict=not source.is_feed)
         if schema.wants_time and not schema.time and not source.live:
             raise StreamregError("a window or a delay by duration needs a time column; name it with --time")
         if source.rewindable:
             self._find_both_classes(schema, is_stopped)
         return Encoder(schema)
+
+    def _recurring(self, schema: Schema, is_stopped: Callable[[], bool]) -> set[str]:
+        """The columns that the leading rows made out to be identifiers, and that later rows repeat."""
+        identifiers = [name for name, reason in schema.left_out.items() if reason == kinds.IDENTIFIER]
+        counts = {name: repeats.Repeats(schema.vocabulary) for name in identifiers if not kinds.is_row_number(name)}
+        if not counts or not self.source.rewindable or self.source.endless:
+            return set()
+        request, rows = Request(tuple(counts)), 0
+        # A later file may lack a column that is left out. Any other fault is met again, and told, in its turn.
+        with suppress(StreamregError):
+            for piece in self.source.pieces(request, Position()):
+                if piece is not None and (batch := piece.read(request)) is not None:
+                    for name in counts.keys() & batch.columns.keys():
+                        counts[name].add(batch.columns[name][: repeats.ROWS - rows])
+                    rows += batch.rows
+                if rows >= repeats.ROWS or is_stopped():
+                    break
+        return {name for name, count in counts.items() if count.are_common()}
 
     def _find_both_classes(self, schema: Schema, is_stopped: Callable[[], bool]) -> None:
         """Which class is positive depends on both, and the first predictions must already be of that one."""

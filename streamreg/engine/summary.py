@@ -1,14 +1,17 @@
 """A run's state as figures: the JSON summary, and what the page shows."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from streamreg.engine.state import State
 from streamreg.exact.solution import Solution
+from streamreg.features import casing, sentinels
 from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Expression
+from streamreg.features.levels import JOINER
 from streamreg.model.model import WeightsSource
 from streamreg.monitor import page, words
 from streamreg.monitor.history import FOLLOWED_LEVELS
@@ -77,10 +80,16 @@ def _notes(state: State) -> list[str]:
     if labels is not None and len(labels.names) == 1:
         notes.append(f"All rows so far are of one class, {labels.names[0]!r}")
     for name, levels in state.encoder.levels.items():
-        if twins := levels.twins():
-            notes.append(f"{name} has separate levels that differ only in letter case: {', '.join(twins)}")
+        if merged := levels.merged():
+            pairs = ", ".join(f"{spelt} as {level}" for spelt, level in merged).replace(JOINER, ":")
+            notes.append(f"{name} has spellings that differ only in letter case, and were merged: {pairs}")
+        notes += _twins_note(name, levels.slots)
         if levels.hashed >= 0:
             notes.append(f"The first {len(levels.slots) - 1:,} levels of {name} have names; the others are hashed")
+    for name, slope_levels in state.encoder.slopes.items():
+        notes += _twins_note(name, slope_levels)
+    for name, code in state.encoder.codes.items():
+        notes.append(f"{code:.15g} in {name} was learned as a number. It {sentinels.advice(code)}")
     for name, rows in state.encoder.outside.items():
         if rows > _RARELY_BEYOND_BOUNDS * state.tally.used:
             notes.append(
@@ -90,6 +99,11 @@ def _notes(state: State) -> list[str]:
     if not (state.ended or state.live):
         notes.append("The run stopped before the end of its input; go on with --resume")
     return notes
+
+
+def _twins_note(name: str, levels: Collection[str]) -> list[str]:
+    twins = ", ".join(casing.twins(levels)).replace(JOINER, ":")
+    return [f"{name} has separate levels that differ only in letter case: {twins}"] if twins else []
 
 
 def _baseline_levels(encoder: Encoder, solution: Solution) -> dict[str, list[str]]:

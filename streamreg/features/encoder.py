@@ -43,6 +43,7 @@ class Encoder:
     levels: dict[str, Levels] = field(default_factory=dict)  # by recipe
     slopes: dict[str, list[str]] = field(default_factory=dict)  # for each recipe of levels times numbers, those met
     outside: dict[str, int] = field(default_factory=dict)  # the rows beyond each spline's bounds
+    codes: dict[str, float] = field(default_factory=dict)  # by column, a doubtful one that this run learned as it is
 
     def __post_init__(self) -> None:
         self.adopt(self.schema)
@@ -50,7 +51,8 @@ class Encoder:
     def copy(self) -> "Encoder":
         """Schemas and layouts are replaced and never changed, so they can be shared."""
         levels = {name: levels.copy() for name, levels in self.levels.items()}
-        return Encoder(self.schema, self.layout, dict(self.dense), levels, copy.deepcopy(self.slopes), self.outside)
+        slopes = copy.deepcopy(self.slopes)
+        return Encoder(self.schema, self.layout, dict(self.dense), levels, slopes, self.outside, self.codes)
 
     def with_na(self, words: Sequence[str]) -> "Encoder":
         """A copy that takes these words for missing values too."""
@@ -71,7 +73,7 @@ class Encoder:
             elif not all(categorical):
                 self.slopes.setdefault(name, [])
             elif name not in self.levels:
-                self.levels[name] = Levels.start(self.layout)
+                self.levels[name] = Levels.start(self.layout, schema.case_rule(recipe))
 
     def _new_layout(self) -> Layout:
         """Blocks that are still on their way keep the one that they were made with."""
@@ -85,6 +87,8 @@ class Encoder:
         slots = self._find_slots(parsed, grow)
         if grow and parsed.outside:
             self.outside = _add_counts(self.outside, parsed.outside)
+        if grow and parsed.codes:
+            self.codes = parsed.codes | self.codes
         if self.slopes or parsed.names != list(self.dense):
             block = Block(self._dense_columns(parsed, grow), slots, block.target, block.weights)
         block.slots = slots
@@ -217,6 +221,7 @@ class Encoder:
         slots = self._add_levels_of(other)
         self.dense = {name: count + other.dense[name] for name, count in self.dense.items()}
         self.outside = _add_counts(self.outside, other.outside)
+        self.codes = other.codes | self.codes
         positions = _positions(self.dense)
         columns = np.array([positions[name] for name in other.dense], np.int64)
         return Placement(columns, slots)
@@ -242,6 +247,7 @@ class Encoder:
         for name, theirs in other.levels.items():
             ours = self.levels[name]
             slots[list(theirs.slots.values())] = ours.find(list(theirs.slots), self.layout)
+            ours.find(theirs.spellings, self.layout)
             ours.missing += theirs.missing
         return slots
 

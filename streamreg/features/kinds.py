@@ -19,9 +19,25 @@ UNKNOWN = "unknown"
 NESTED = "nested"
 
 MAY_BE_LEVELS = ("na", "-")  # the spellings of missing that `meaningful` can return
+IDENTIFIER = "identifier"
+NEARLY_ALL = 0.95  # of an identifier's values are distinct
+
 JUDGED_LEVELS = 1000  # how many of a column's first levels it goes by
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(index|row|rownames?|unnamed: \d+)$)|[a-z]I[dD]$")
+_INDEX_NAME = re.compile(r"__null_dask_index__|__index_level_\d+__")
+# These three are matched without case, spaces or punctuation.
+_NUMBERED = "(number|num|nbr|nr|no|n|idx|index)"
+_ROW_NUMBER_NAME = re.compile(rf"row{_NUMBERED}|unnamed\d+|index|level0")
+_SERIAL_NAME = re.compile(rf"(serial|ser|sr|sl|s|record|rec|obs|observation|line|entry|case|seq|sequence){_NUMBERED}")
+_MAYBE_COUNTER_NAME = re.compile(r"|no|nr|nº|num|number|idx|obs|observation|record|seq|serial")
+_REGION = re.compile(
+    r"(?i)\b(apac|apj|emea|latam|lac|mena|mea|anz|asean|dach|row|eu|eur|sa|uk|jp|oce|oceania|asia|europe|africa"
+    r"|pacific|australia|middle east|(latin|south|central) america)\b"
+)
+_NORTH_AMERICA = re.compile(r"(?i)north(ern)?.?america|n\.? ?america|americas?|amer|nam|noram|usa?|united states")
+_DIGITS = r"^\d+$"
+_PADDED = r"^0\d+$"
 _UUID = r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
 _WHOLE_NUMBER = r"^\d+(\.0)?$"
 _SENTENCE = r"(\S+\s+){5}"  # six words or more
@@ -41,7 +57,7 @@ def has_values(column: pa.Array, vocabulary: Vocabulary) -> bool:
     return len(present(column, vocabulary)) > 0
 
 
-def kind_of(column: pa.Array, untyped: bool, vocabulary: Vocabulary) -> str:
+def kind_of(column: pa.Array, untyped: bool, vocabulary: Vocabulary, may_be_codes: bool = True) -> str:
     """`untyped` text comes from a format without types, such as CSV, and so may be numbers."""
     arrow_type = column.type
     if pa.types.is_nested(arrow_type):
@@ -49,7 +65,7 @@ def kind_of(column: pa.Array, untyped: bool, vocabulary: Vocabulary) -> str:
     if not has_values(column[:64], vocabulary) and not has_values(
         column, vocabulary
     ):  # the first few usually settle it
-        return UNKNOWN
+        return CATEGORY if _has_names(column, vocabulary) else UNKNOWN
     if pa.types.is_boolean(arrow_type):
         return BOOLEAN
     if cells.is_numeric(arrow_type):
@@ -57,6 +73,8 @@ def kind_of(column: pa.Array, untyped: bool, vocabulary: Vocabulary) -> str:
     if pa.types.is_temporal(arrow_type) or getattr(arrow_type, "extension_name", "") == "pandas.period":
         return TIME
     if not cells.is_text(arrow_type):
+        return CATEGORY
+    if untyped and may_be_codes and _spells_codes(column, vocabulary):
         return CATEGORY
     if untyped and cells.plain_numbers(column) is not None:
         return NUMBER
@@ -67,6 +85,44 @@ def kind_of(column: pa.Array, untyped: bool, vocabulary: Vocabulary) -> str:
         return NUMBER
     is_time = spelling.matching(text, cells.DATE) | spelling.matching(text, cells.CLOCK)
     return TIME if is_time.mean() >= 0.9 else CATEGORY
+
+
+def _has_names(column: pa.Array, vocabulary: Vocabulary) -> bool:
+    if column.null_count == len(column) or cells.is_numeric(column.type):
+        return False
+    return not vocabulary.names.isdisjoint(distinct_names(column))
+
+
+def _spells_codes(column: pa.Array, vocabulary: Vocabulary) -> bool:
+    """Whether digits have leading zeros, as postcodes do. A sign or a fraction shows padded quantities instead."""
+    text = pc.utf8_trim_whitespace(cells.as_text(column))
+    is_padded = spelling.matching(text, _PADDED)
+    if not is_padded.any():
+        return False
+    width = pc.min(pc.utf8_length(cells.select(text, is_padded))).as_py()
+    text = present(column, vocabulary)
+    others = spelling.undecorated(cells.select(text, ~spelling.matching(text, _DIGITS)))
+    if (spelling.is_number(others, ".") | spelling.is_number(others, ",")).any():
+        return False
+    unpadded = spelling.matching(text, _shorter_than(width)).sum()
+    return bool(4 * is_padded.sum() >= unpadded)  # a stray 05 among many a 5 is a slip
+
+
+def _shorter_than(width: int) -> str:
+    return rf"^\d{{1,{min(width - 1, 1000)}}}$"
+
+
+def has_leading_zeros(column: pa.Array) -> bool:
+    return bool(spelling.matching(pc.utf8_trim_whitespace(cells.as_text(column)), _PADDED).any())
+
+
+def code_width(column: pa.Array) -> int | None:
+    """How many digits its codes are padded to, if all of them are padded alike."""
+    text = pc.utf8_trim_whitespace(cells.as_text(column))
+    widths = pc.utf8_length(cells.select(text, spelling.matching(text, _PADDED))).unique().to_pylist()
+    if len(widths) != 1 or spelling.matching(text, _shorter_than(widths[0])).any():
+        return None
+    return int(widths[0])
 
 
 def _spells_booleans(column: pa.Array, text: pa.Array, vocabulary: Vocabulary) -> bool:
@@ -104,17 +160,22 @@ def unfit(name: str, column: pa.Array, kind: str, vocabulary: Vocabulary) -> str
         return "date or time"
     if kind == NESTED:
         return "not a plain value"
+    if _INDEX_NAME.fullmatch(name):
+        return IDENTIFIER
     if kind in (BOOLEAN, UNKNOWN):
         return None
+    if kind == NUMBER and _counts_rows(name, column, vocabulary):
+        return IDENTIFIER
+    has_id_name = _ID_NAME.search(name) or _SERIAL_NAME.fullmatch(_bare(name)) or is_row_number(name)
     # A column that is mostly empty identifies nothing, whatever its name.
-    named_as_id = bool(_ID_NAME.search(name)) and 2 * len(present(column, vocabulary)) >= len(column)
+    named_as_id = bool(has_id_name) and 2 * len(present(column, vocabulary)) >= len(column)
     if kind == NUMBER and not named_as_id:
         return None
     text = present(column, vocabulary)
     distinct = len(text.unique())
-    nearly_all_distinct = distinct >= 0.95 * len(text)
+    nearly_all_distinct = distinct >= NEARLY_ALL * len(text)
     if kind == NUMBER:
-        return "identifier" if nearly_all_distinct and spelling.matching(text, _WHOLE_NUMBER).all() else None
+        return IDENTIFIER if nearly_all_distinct and spelling.matching(text, _WHOLE_NUMBER).all() else None
     if not len(text):
         return None
     is_prose = spelling.matching(text, _SENTENCE).mean() > 0.5
@@ -123,24 +184,59 @@ def unfit(name: str, column: pa.Array, kind: str, vocabulary: Vocabulary) -> str
     if not nearly_all_distinct:
         return None
     if named_as_id or len(text) >= 8 or spelling.matching(text, _UUID).all():  # a few rows may differ by chance
-        return "identifier"
+        return IDENTIFIER
     return None
 
 
-def meaningful(column: pa.Array) -> list[str]:
-    """Spellings of missing that are levels here: NA among two-letter codes, and - beside +."""
+def is_row_number(name: str) -> bool:
+    """Whether the name itself says that its values tell only rows apart, even if they come round again."""
+    return bool(_INDEX_NAME.fullmatch(name) or _ROW_NUMBER_NAME.fullmatch(_bare(name)))
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _counts_rows(name: str, column: pa.Array, vocabulary: Vocabulary) -> bool:
+    """Under the name of a row number, a count may start again in each file. Under a vaguer one it may not."""
+    if not is_row_number(name) and not _MAYBE_COUNTER_NAME.fullmatch(_bare(name)):
+        return False
+    values, _ = cells.numbers(column, None, vocabulary)
+    if len(values) < 3:
+        return False
+    if is_row_number(name):
+        return bool((np.diff(values) == 1).mean() >= 0.75)
+    return bool((np.diff(np.sort(values)) == 1).mean() >= 0.9)
+
+
+def distinct_names(column: pa.Array) -> set[str]:
+    """A column's first levels, trimmed."""
     texts = cells.as_text(cells.plain(column)).unique()[:JUDGED_LEVELS].to_pylist()
-    return meaningful_among({text.strip() for text in texts if text})
+    return {text.strip() for text in texts if text}
+
+
+def meaningful(column: pa.Array) -> list[str]:
+    """Spellings of missing that are levels here: NA among regions or two-letter codes, and - beside +."""
+    return meaningful_among(distinct_names(column))
 
 
 def meaningful_among(names: Collection[str]) -> list[str]:
     """`meaningful`, for a column with these distinct, trimmed values."""
     words = []
-    if _are_region_codes([name for name in names if name.lower() not in spelling.MISSING]):
+    others = [name for name in names if name.lower() not in spelling.MISSING]
+    if _are_region_codes(others) or _are_other_regions(others):
         words.append("na")
     if "+" in names:
         words.append("-")
     return words
+
+
+def _are_other_regions(names: list[str]) -> bool:
+    """Whether these are parts of the world, among which North America has no other name."""
+    if not names or any(map(_NORTH_AMERICA.fullmatch, names)):
+        return False
+    regions = sum(_REGION.search(name) is not None for name in names)
+    return 2 * regions >= len(names)
 
 
 def _are_region_codes(names: list[str]) -> bool:

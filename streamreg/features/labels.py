@@ -36,6 +36,7 @@ class Labels:
     wanted: str | None  # as the positive class
     names: list[str] = field(default_factory=list)  # in order of arrival
     is_open: bool = False  # whether there may be more than two
+    order: list[str] = field(default_factory=list)  # of an ordered category
 
     @property
     def is_complete(self) -> bool:
@@ -64,6 +65,11 @@ class Labels:
         """Which of `names` is the positive class. While there is only one, this is a guess."""
         if self.wanted is not None:
             return 0 if self.index(self.wanted) == 0 else 1
+        ranks = [self.order.index(name) for name in self.names if name in self.order]
+        if len(ranks) == len(self.names) == 2:
+            return 1 if ranks[1] > ranks[0] else 0
+        if len(ranks) == len(self.names) == 1:
+            return 0 if ranks[0] == len(self.order) - 1 else 1
         if len(self.names) == 2:
             return 1 if _sorts_after(self.names[1], self.names[0]) else 0
         if self.names and _identity(self.names[0]) in ("1", "y", "t"):

@@ -4,6 +4,7 @@ import copy
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,13 +15,13 @@ import xxhash
 from streamreg.core import limits
 from streamreg.core.block import Layout
 from streamreg.core.jit import kernel
-from streamreg.features import cells
+from streamreg.features import casing, cells
 from streamreg.sources import spelling
 
-JOINER = "\x1f"  # between the levels of an interaction
+JOINER = casing.JOINER
 NO_SLOT = -1
 FEW_LEVELS = 16  # among fewer, "missing" included, TRUE is a boolean; among more it may be a code
-_WORD = re.compile(r"[^\W\d_]\D{2,}")  # a letter, then at least two characters and no digit
+_LISTED_SPELLINGS = 100  # of a column, for the summary
 _WHOLE_NUMBER = re.compile(r"^(-?[0-9]+)[.,]0+$")
 _ENCODED_AS_THEY_ARE = (pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64())
 
@@ -40,6 +41,11 @@ class Coded:
         chosen = self.codes if rows is None else self.codes[rows]
         codes, old_codes = _renumber(np.array(chosen, np.int32), len(self.names))
         return Coded(codes, [self.names[code] for code in old_codes.tolist()])
+
+    def padded(self, width: int) -> "Coded":
+        """With the leading zeros that another tool has stripped from codes of this width."""
+        names = [name.zfill(width) if _is_stripped(name) else name for name in self.names]
+        return Coded(self.codes, names)
 
     def crossed(self, other: "Coded") -> "Coded":
         """The interaction: a level for each pair that occurs, which is missing if either part is."""
@@ -65,25 +71,29 @@ def _renumber(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return codes, old_codes[:seen]
 
 
-def level_name(text: str, absent: frozenset[str]) -> str:
-    """The level that a text stands for. It is "", missing, for the lower-case words in `absent` in any case."""
+def level_name(text: str, absent: frozenset[str], kept: frozenset[str] = frozenset()) -> str:
+    """The level that a text stands for. It is "", missing, for the lower-case words in `absent`.
+
+    Those are missing in any case, except as they are spelt in `kept`.
+    """
     name = text.strip()
     whole_number = _WHOLE_NUMBER.match(name)
     if whole_number:
         name = whole_number[1]
-    if name.lower() in absent:
+    if name.lower() in absent and name not in kept:
         return ""
     return name if name.isascii() else _composed(name)
 
 
-def level_names(texts: pa.Array, absent: frozenset[str]) -> list[str]:
+def level_names(texts: pa.Array, absent: frozenset[str], kept: frozenset[str] = frozenset()) -> list[str]:
     """`level_name` of each text, and "" for a null. Calling it on each would take up to twice as long."""
     texts = pc.utf8_trim_whitespace(texts)
     texts = pc.replace_substring_regex(texts, _WHOLE_NUMBER.pattern, r"\1")
     names = texts.to_pylist()
     is_missing = spelling.among(texts, absent) | spelling.flags(texts.is_null())
     for k in np.flatnonzero(is_missing).tolist():
-        names[k] = ""
+        if names[k] not in kept:
+            names[k] = ""
     return [name if name.isascii() else _composed(name) for name in names]
 
 
@@ -97,7 +107,7 @@ def lower_if_boolean(name: str) -> str:
     return lower if lower in ("true", "false") else name
 
 
-def coded(column: pa.Array, absent: frozenset[str]) -> Coded:
+def coded(column: pa.Array, absent: frozenset[str], kept: frozenset[str] = frozenset()) -> Coded:
     """Levels are text, so that 7, 7.0 and "7" are one level in any file format. `absent` words are missing."""
     if not pa.types.is_dictionary(column.type):
         if column.type not in _ENCODED_AS_THEY_ARE:
@@ -108,7 +118,7 @@ def coded(column: pa.Array, absent: frozenset[str]) -> Coded:
         texts = spelling.texts(map(_float_text, values.to_pylist()))
     else:
         texts = cells.as_text(values)
-    names = level_names(texts, absent)
+    names = level_names(texts, absent, kept)
     null_code = len(names)
     names.append("")
     if len(names) < FEW_LEVELS:
@@ -122,25 +132,26 @@ def _float_text(value: float | None) -> str:
     return str(int(value)) if value.is_integer() else str(value)
 
 
-def _word(name: str) -> str | None:
-    """What Male, male and MALE share. Short codes, such as the genotypes Aa and AA, and ids keep their case."""
-    if not _WORD.fullmatch(name):
-        return None
-    has_usual_case = name.islower() or name.isupper() or name.istitle() or name == name.capitalize()
-    if not has_usual_case:
-        return None
-    return unicodedata.normalize("NFKC", name).casefold()
+def _is_stripped(name: str) -> bool:
+    return name.isdecimal() and name == _without_zeros(name)
+
+
+def _without_zeros(code: str) -> str:
+    return code.lstrip("0") or "0"
 
 
 def caseless(name: str) -> str:
     """A text that is equal for two names just when they are one level."""
-    return _word(name) or name
+    return casing.shared_form(name, casing.WORDS) or name
 
 
-def in_order(names: list[str]) -> list[str]:
-    """Sorted as numbers if all are numbers, and otherwise as text."""
+def in_order(names: list[str], declared: Sequence[str] = ()) -> list[str]:
+    """In the `declared` order, if any. Others follow, sorted as numbers if all are numbers, and otherwise as text."""
+    if declared:
+        ranks = {name: rank for rank, name in enumerate(declared)}
+        return sorted(in_order(names), key=lambda name: ranks.get(name, len(ranks)))
     try:
-        return sorted(names, key=float)
+        return sorted(sorted(names), key=float)  # 07 and 7 tie
     except ValueError:
         return sorted(names)
 
@@ -152,21 +163,28 @@ class Levels:
     slots: dict[str, int]  # by name; that of the empty name is for rows without a level
     hashed: int = -1  # the first shared slot, once there are any
     missing: int = 0  # rows
+    case: str = casing.WORDS  # the rule for names that differ only in letter case
+    spellings: list[str] = field(default_factory=list)  # some that were learned as a level of another case
     _words: dict[str | None, int] = field(init=False, repr=False)
+    _codes: dict[str, int] | None = field(default=None, init=False, repr=False, compare=False)  # made when needed
 
     def __post_init__(self) -> None:
-        self._words = {word: slot for name, slot in self.slots.items() if (word := _word(name))}
+        self._words = {word: slot for name, slot in self.slots.items() if (word := self._word(name))}
+
+    def _word(self, name: str) -> str | None:
+        return casing.shared_form(name, self.case)
 
     @classmethod
-    def start(cls, layout: Layout) -> "Levels":
+    def start(cls, layout: Layout, case: str = casing.WORDS) -> "Levels":
         """Add a categorical column to the layout."""
         layout.blanks.append(layout.slot_count)
         layout.slot_count += 1
-        return cls({"": layout.blanks[-1]})
+        return cls({"": layout.blanks[-1]}, case=case)
 
     def copy(self) -> "Levels":
         made = copy.copy(self)
         made.slots, made._words = dict(self.slots), dict(self._words)
+        made.spellings = list(self.spellings)
         return made
 
     def find(self, names: list[str], layout: Layout | None) -> np.ndarray:
@@ -178,12 +196,14 @@ class Levels:
         """`find` for one level."""
         if name in self.slots:
             return self.slots[name]
-        word = _word(name)
+        word = self._word(name)
         if word in self._words:
+            if layout is not None and len(self.spellings) < _LISTED_SPELLINGS and name not in self.spellings:
+                self.spellings.append(name)
             return self._words[word]
         if self.hashed < 0:
             if layout is None:
-                return self._slot_in_other_case(name)
+                return self._slot_of_unseen(name)
             if len(self.slots) <= limits.NAMED_LEVELS:
                 return self._add(name, word, layout)
             self.hashed = layout.slot_count
@@ -195,18 +215,40 @@ class Levels:
         slot = layout.slot_count
         layout.slot_count += 1
         self.slots[name] = slot
+        self._codes = None
         if word:
             self._words[word] = slot
         return slot
 
-    def _slot_in_other_case(self, name: str) -> int:
-        """In a prediction an unseen ua stands for UA, unless it could stand for two levels."""
-        candidates = {self.slots[other] for other in (name.upper(), name.lower()) if other in self.slots}
+    def _slot_of_unseen(self, name: str) -> int:
+        """In a prediction an unseen ua stands for UA, and 501 for 00501, unless it could stand for two levels."""
+        is_format_1 = self.case == casing.LETTERS
+        if name.isdecimal() and not is_format_1:
+            return self._slots_by_code().get(_without_zeros(name), NO_SLOT)
+        if self.case == casing.NEVER:
+            return NO_SLOT
+        others = [name.upper(), name.lower()]
+        if not is_format_1 and name.capitalize() in self.slots:  # Aa shows that aa is no spelling of AA
+            return NO_SLOT
+        candidates = {self.slots[other] for other in others if other in self.slots}
         if len(candidates) == 1:
             return candidates.pop()
         return NO_SLOT
 
-    def twins(self) -> list[str]:
-        """Some levels that differ only in letter case."""
-        not_upper = (name for name in self.slots if name != name.upper())
-        return [f"{name} and {name.upper()}" for name in not_upper if name.upper() in self.slots][:3]
+    def _slots_by_code(self) -> dict[str, int]:
+        """For each level of digits, without its leading zeros."""
+        if self._codes is None:
+            codes: dict[str, int] = {}
+            for name, slot in self.slots.items():
+                if name.isdecimal():
+                    code = _without_zeros(name)
+                    codes[code] = NO_SLOT if code in codes else slot
+            self._codes = codes
+        return self._codes
+
+    def merged(self) -> list[tuple[str, str]]:
+        """Each of the `spellings`, with the level that it was read as."""
+        if not self.spellings:
+            return []
+        names = {slot: name for name, slot in self.slots.items()}
+        return [(spelt, names[self.slot(spelt, None)]) for spelt in sorted(self.spellings)]

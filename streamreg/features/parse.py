@@ -12,8 +12,8 @@ import pyarrow as pa
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
-from streamreg.features import cells, kinds, levels
-from streamreg.features.factors import Factor, columns_in, evaluate
+from streamreg.features import cells, kinds, levels, sentinels
+from streamreg.features.factors import Expression, Factor, columns_in, evaluate
 from streamreg.features.labels import Labels
 from streamreg.features.levels import Coded
 from streamreg.features.naming import dense_names, recipe_name
@@ -36,6 +36,7 @@ class Parsed:
     slopes: dict[str, list[np.ndarray]]  # for recipes that multiply levels by numbers
     tally: Tally
     outside: dict[str, int] = field(default_factory=dict)  # rows beyond each spline's bounds
+    codes: dict[str, float] = field(default_factory=dict)  # by column, a doubtful one that was taken as it is
     rows: np.ndarray | None = None  # which of the batch's rows these are, if not all
     times: np.ndarray | None = None
     ids: list[str] | None = None
@@ -51,6 +52,7 @@ class Parser:
     skip: bool  # whether a bad row is counted, or stops the run
     learning: bool = True
     keep: Sequence[str] = ()
+    codes: sentinels.Policy | None = None  # without one, -9999 is a number like any other
 
     def parse(self, batch: Batch) -> Parsed:
         return _Parsing(self, batch).result()
@@ -82,6 +84,7 @@ class _Parsing:
         self.dense: dict[str, np.ndarray] = {}  # by term
         self.levels: dict[str, Coded] = {}  # by recipe
         self.slopes: dict[str, list[np.ndarray]] = {}  # by recipe
+        self.codes: dict[str, float] = {}  # by column
         self.faults = _source_faults(batch)
 
     def result(self) -> Parsed:
@@ -94,6 +97,7 @@ class _Parsing:
     def _for_learning(self) -> Parsed:
         """Only the rows that can be used."""
         parsed = self._all_rows(self._target(), self._weights(), self._times())
+        parsed.codes = self.codes
         exclusions = self._faulty_rows()
         if self.schema.id:
             parsed.featureless = self._featureless(parsed.block)
@@ -168,6 +172,8 @@ class _Parsing:
             self.numbers[name], unreadable = self.schema.numbers(self.batch, name)
             if unreadable is not None and unreadable.any():
                 self._report_unreadable(name, unreadable)
+            if self.parser.codes is not None and self.schema.kinds.get(name) == kinds.NUMBER:
+                self._report_codes(name, self.parser.codes)
         return self.numbers[name]
 
     # The columns with other roles
@@ -232,6 +238,19 @@ class _Parsing:
             remedy += ", or use -c"
         self._fault(rows, "unreadable value", name, f"is not {expected}; {remedy}")
 
+    def _report_codes(self, name: str, policy: sentinels.Policy) -> None:
+        if name not in self.batch.columns:
+            return
+        values = self.numbers[name]
+        rows = sentinels.doubtful(values, self.schema.spans.get(name), policy.real)
+        if rows is None:
+            return
+        for code in np.unique(values[rows]).tolist():
+            if policy.refuses:
+                self._fault(values == code, "ambiguous code", name, sentinels.advice(code))
+            else:
+                self.codes[name] = code
+
     def _stop_at_fault(self) -> None:
         """Stop at the first bad row, unless they are to be skipped."""
         if self.faults and not self.parser.skip:
@@ -259,6 +278,10 @@ class _Parsing:
         exclusions = []
         unlabelled = ~np.isfinite(block.target)
         needs_features = True if featureless is None else ~featureless
+        if isinstance(self.schema.response, list) and unlabelled.any():
+            has_inputs = [np.isfinite(self.numbers[name]) for name in columns_in(self.schema.response)]
+            reason = f"target made infinite or undefined by {_function_in(self.schema.response) or 'the formula'}"
+            exclusions.append(_Exclusion(unlabelled & np.logical_and.reduce(has_inputs), reason))
         if not self.schema.id:  # with an id, the label may come later
             exclusions.append(_Exclusion(unlabelled, "missing target"))
         if block.weights is not None:
@@ -319,6 +342,14 @@ class _Parsing:
         if rows is not None:
             inputs = {name: values[rows] for name, values in inputs.items()}
         return spline.outside(inputs)
+
+
+def _function_in(response: Expression) -> str | None:
+    """The name of the function, if the target is one function of a column."""
+    match response:
+        case [str(function), str()] if function[0].isalpha():
+            return function
+    return None
 
 
 def _source_faults(batch: Batch) -> list[_Fault]:

@@ -12,6 +12,7 @@ from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.features import kinds
 from streamreg.features.levels import FEW_LEVELS, NO_SLOT, Levels, caseless, level_name, lower_if_boolean
+from streamreg.features.vocabulary import Vocabulary
 from streamreg.sources import spelling
 
 Record = Mapping[Any, Any]  # any hashable keys; the values are numbers, text or None
@@ -156,7 +157,7 @@ class RecordEncoder:
         return slot
 
     def _level_name(self, key: Hashable, text: str) -> str:
-        name = level_name(text, spelling.MISSING)
+        name = level_name(text, spelling.MISSING, Vocabulary.names)
         if not name and key in self.levels and _may_be_level(text):
             seen = list(islice(self.levels[key].slots, kinds.JUDGED_LEVELS))
             return level_name(text, spelling.MISSING.difference(kinds.meaningful_among(seen)))

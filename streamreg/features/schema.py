@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt, suggestion
-from streamreg.features import cells, kinds, levels
+from streamreg.features import casing, cells, kinds, levels, sentinels
 from streamreg.features.factors import Expression, Factor, columns_in, renamed
 from streamreg.features.kinds import BOOLEAN, CATEGORY, NESTED, NUMBER, TIME, UNKNOWN
 from streamreg.features.labels import Labels
@@ -53,6 +53,12 @@ class Schema:
     left_out: dict[str, str] = field(default_factory=dict)
     labels: Labels | None = None
     takes_any_classes: bool = False  # a model takes two, but rows that are only passed on may have more
+    orders: dict[str, list[str]] = field(default_factory=dict)  # the levels of each ordered category
+    code_widths: dict[str, int] = field(default_factory=dict)  # the digits of codes with leading zeros, by column
+    # The rest is what the leading rows showed, which a model file does not keep.
+    cased: set[str] = field(default_factory=set)  # columns in which letter case is meaning
+    recurring: set[str] = field(default_factory=set)  # columns that are distinct at first, and repeat later
+    spans: dict[str, sentinels.Span] = field(default_factory=dict)
 
     @property
     def target(self) -> str:
@@ -81,6 +87,15 @@ class Schema:
     def is_ready(self, recipe: list[Factor]) -> bool:
         """Whether the kind of each of its columns is known."""
         return all(factor.kind != "column" or self.kinds[factor.label] != UNKNOWN for factor in recipe)
+
+    def case_rule(self, recipe: list[Factor]) -> str:
+        has_cased = any(column in self.cased for factor in recipe for column in factor.columns)
+        return casing.NEVER if has_cased else casing.WORDS
+
+    def declared_order(self, factor: Factor) -> list[str]:
+        """The levels of a categorical factor, if its column's type gives them an order."""
+        column = factor.arguments[0]
+        return self.orders.get(column, []) if isinstance(column, str) else []
 
     def _read_as_levels(self) -> set[str]:
         """The columns that a formula wraps in C()."""
@@ -124,8 +139,10 @@ class Schema:
         if self.wants_time and not self.time:
             self.time = self._only_time_column(batches, names)
         computed = [factor for factor in self.factors if factor.kind != "column" and not _is_plain_category(factor)]
-        self.observe(batches)
+        self.observe(batches, are_leading=True)
         self._require_numbers(computed)
+        if strict:
+            self._settle_spans(batches)
         for factor in computed:
             if factor.kind in ("bs", "rbf"):
                 factor.settle({name: self._leading_numbers(batches, name) for name in factor.columns})
@@ -202,6 +219,14 @@ class Schema:
             if self.kinds[name] in (CATEGORY, UNKNOWN):
                 self.kinds[name] = NUMBER
 
+    def _settle_spans(self, batches: list[Batch]) -> None:
+        for name, kind in self.kinds.items():
+            if kind != NUMBER:
+                continue
+            values = self._leading_numbers([batch for batch in batches if name in batch.columns], name)
+            if span := sentinels.span_of(values):
+                self.spans[name] = span
+
     def _leading_numbers(self, batches: list[Batch], name: str) -> np.ndarray:
         parts = [np.empty(0)]
         for batch in batches:
@@ -224,8 +249,12 @@ class Schema:
     def coded(self, batch: Batch, name: str) -> levels.Coded:
         if name not in batch.columns:
             return levels.Coded(np.zeros(batch.rows, np.int32), [""])
+        return self._coded(batch.columns[name], name)
+
+    def _coded(self, column: pa.Array, name: str) -> levels.Coded:
         missing = self.vocabulary.missing_levels.difference(self.meaningful.get(name, ()))
-        return levels.coded(batch.columns[name], missing | self.vocabulary.na)
+        coded = levels.coded(column, missing | self.vocabulary.na, self.vocabulary.names)
+        return coded.padded(self.code_widths[name]) if name in self.code_widths else coded
 
     def is_informative(self, batch: Batch) -> bool:
         """Whether a batch has the first value of a column, or the first row of a class."""
@@ -248,7 +277,7 @@ class Schema:
         schema.observe([batch])
         return schema
 
-    def observe(self, batches: list[Batch]) -> None:
+    def observe(self, batches: list[Batch], are_leading: bool = False) -> None:
         """Decide the kind of each column that has its first values in these batches."""
         requested = {*self.categorical, *self.roles}
         if self.open:
@@ -265,8 +294,8 @@ class Schema:
                 continue
             kind = CATEGORY if is_declared_category else self._kind_of(sample)
             if name == self.target and isinstance(self.response, str):
-                kind = self._target_kind(kind)
-            elif name not in requested and (reason := kinds.unfit(name, sample.values, kind, self.vocabulary)):
+                kind = self._target_kind(self._kind_of(sample, may_be_codes=False))
+            elif name not in requested and (reason := self._unfit(name, sample, kind)):
                 self._leave_out(name, reason)
                 continue
             kind = self._readable_kind(name, kind, sample.values, batches[0].records)
@@ -274,7 +303,25 @@ class Schema:
             has_levels = kind in (CATEGORY, LABEL) or name in as_levels
             if has_levels and (words := kinds.meaningful(sample.values)):
                 self.meaningful.setdefault(name, words)
+            if has_levels and (are_leading or declared == UNKNOWN):  # never once its levels have been learned
+                self._observe_levels(batches, name, sample)
         self._observe_classes(batches)
+
+    def _unfit(self, name: str, sample: _Sample, kind: str) -> str | None:
+        if name in self.recurring:
+            return None
+        return kinds.unfit(name, sample.values, kind, self.vocabulary)
+
+    def _observe_levels(self, batches: list[Batch], name: str, sample: _Sample) -> None:
+        if casing.is_meaning(kinds.distinct_names(sample.values)):
+            self.cased.add(name)
+        if width := _code_width(batches, name):
+            self.code_widths[name] = width
+        columns = [batch.columns[name] for batch in batches if name in batch.columns]
+        ordered = [column for column in columns if pa.types.is_dictionary(column.type) and column.type.ordered]
+        if ordered:
+            fullest = max(ordered, key=lambda column: len(column.dictionary))
+            self.orders[name] = list(filter(None, self._coded(fullest, name).names))
 
     def _add_new_columns(self, batches: list[Batch]) -> None:
         taken = {*self.kinds, *self.left_out, *self.roles, *self.dropped}
@@ -289,8 +336,8 @@ class Schema:
         self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
         del self.kinds[name]
 
-    def _kind_of(self, sample: _Sample) -> str:
-        return kinds.kind_of(sample.values, sample.untyped, self.vocabulary)
+    def _kind_of(self, sample: _Sample, may_be_codes: bool = True) -> str:
+        return kinds.kind_of(sample.values, sample.untyped, self.vocabulary, may_be_codes)
 
     def _target_kind(self, kind: str) -> str:
         if kind == UNKNOWN:
@@ -316,6 +363,7 @@ class Schema:
             self.labels = Labels(self.positive, is_open=self.takes_any_classes)
             self.kinds[self.target] = LABEL
         if self.labels is not None:
+            self.labels.order = self.orders.get(self.target, [])
             for batch in batches:
                 self.labels.meet(self._classes_in(batch), self.target)
 
@@ -333,6 +381,9 @@ class Schema:
         unseen_here = {name: why for name, why in other.left_out.items() if self.kinds.get(name, UNKNOWN) == UNKNOWN}
         union.left_out = unseen_here | self.left_out
         union.meaningful = other.meaningful | self.meaningful
+        union.orders = other.orders | self.orders
+        union.code_widths = other.code_widths | self.code_widths
+        union.cased = other.cased | self.cased
         for name, theirs in other.kinds.items():
             if name not in self.kinds:
                 union.recipes.append([Factor("column", name, [name])])
@@ -359,6 +410,15 @@ def _sample(batches: list[Batch], name: str) -> _Sample | None:
         untyped = untyped or any(cells.is_numeric(column.type) for column in columns)
         columns = [cells.as_text(cells.plain(column)) for column in columns]
     return _Sample(pa.concat_arrays(columns), untyped)
+
+
+def _code_width(batches: list[Batch], name: str) -> int | None:
+    """As the first file with leading zeros has it. Another may have lost them, but one with 07 and 7 means both."""
+    for file in dict.fromkeys(batch.name for batch in batches):
+        sample = _sample([batch for batch in batches if batch.name == file], name)
+        if sample is not None and kinds.has_leading_zeros(sample.values):
+            return kinds.code_width(sample.values)
+    return None
 
 
 def _unify_spelling(batches: list[Batch]) -> list[str]:

@@ -97,9 +97,16 @@ def _model(run: Document) -> Document:
             "true": _TRUE,
             "false": _FALSE,
             "na": [word.strip().lower() for word in schema["na"]],
+            "names": [],
         },
         "columns": [
-            {"name": name, "kind": kind, "level_words": schema["meaningful"].get(name, [])}
+            {
+                "name": name,
+                "kind": kind,
+                "level_words": schema["meaningful"].get(name, []),
+                "order": [],
+                "code_width": None,
+            }
             for name, kind in schema["kinds"].items()
         ],
         "products": schema["recipes"],
@@ -111,6 +118,8 @@ def _model(run: Document) -> Document:
                 "slots": list(levels["slots"].values()),
                 "first_hashed_slot": levels["hashed"] if levels["hashed"] >= 0 else None,
                 "missing_rows": levels["missing"],
+                "case": "letters",
+                "spellings": [],
             }
             for name, levels in encoder["levels"].items()
         ],

@@ -6,6 +6,7 @@ from streamreg.core.block import Layout
 from streamreg.core.checks import require
 from streamreg.core.linear import Linear
 from streamreg.families.base import Family
+from streamreg.features import casing
 from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Factor
 from streamreg.features.labels import Labels
@@ -25,7 +26,13 @@ def write_model(model: Model) -> Document:
         "target": _write_target(schema),
         "words": _write_words(schema.vocabulary),
         "columns": [
-            {"name": name, "kind": kind, "level_words": schema.meaningful.get(name, [])}
+            {
+                "name": name,
+                "kind": kind,
+                "level_words": schema.meaningful.get(name, []),
+                "order": schema.orders.get(name, []),
+                "code_width": schema.code_widths.get(name),
+            }
             for name, kind in schema.kinds.items()
         ],
         "products": [[_write_factor(factor) for factor in recipe] for recipe in schema.recipes],
@@ -95,6 +102,7 @@ def _write_words(vocabulary: Vocabulary) -> Document:
         "true": sorted(vocabulary.true),
         "false": sorted(vocabulary.false),
         "na": sorted(vocabulary.na),
+        "names": sorted(vocabulary.names),
     }
 
 
@@ -126,6 +134,8 @@ def _write_categorical_terms(encoder: Encoder) -> list[Document]:
             "slots": list(levels.slots.values()),
             "first_hashed_slot": levels.hashed if levels.hashed >= 0 else None,
             "missing_rows": levels.missing,
+            "case": levels.case,
+            "spellings": levels.spellings,
         }
         for name, levels in encoder.levels.items()
     ]
@@ -134,7 +144,9 @@ def _write_categorical_terms(encoder: Encoder) -> list[Document]:
 def _read_levels(term: Document) -> Levels:
     first_hashed = term["first_hashed_slot"]
     slots = dict(zip(term["levels"], term["slots"], strict=True))
-    return Levels(slots, -1 if first_hashed is None else first_hashed, term["missing_rows"])
+    require(term["case"] in casing.RULES)
+    hashed = -1 if first_hashed is None else first_hashed
+    return Levels(slots, hashed, term["missing_rows"], term["case"], term["spellings"])
 
 
 def _write_training(encoder: Encoder) -> Document:
@@ -162,6 +174,11 @@ def _write_training(encoder: Encoder) -> Document:
 
 def _read_schema(section: Document) -> Schema:
     training, words, classes = section["training"], section["words"], section["target"]["classes"]
+    columns = section["columns"]
+    orders = {column["name"]: column["order"] for column in columns if column["order"]}
+    labels = None
+    if classes is not None:
+        labels = Labels(training["positive"], classes["met"], order=orders.get(section["target"]["expression"], []))
     return Schema(
         response=section["target"]["expression"],
         recipes=[
@@ -186,9 +203,12 @@ def _read_schema(section: Document) -> Schema:
             true=frozenset(words["true"]),
             false=frozenset(words["false"]),
             na=frozenset(words["na"]),
+            names=frozenset(words["names"]),
         ),
         kinds={column["name"]: column["kind"] for column in section["columns"]},
         meaningful={column["name"]: column["level_words"] for column in section["columns"] if column["level_words"]},
         left_out={entry["name"]: entry["reason"] for entry in training["left_out"]},
-        labels=None if classes is None else Labels(training["positive"], classes["met"]),
+        labels=labels,
+        orders=orders,
+        code_widths={column["name"]: column["code_width"] for column in columns if column["code_width"]},
     )

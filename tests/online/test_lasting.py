@@ -75,7 +75,7 @@ FAULTS = {
     ),
     "60 wild rows": lambda x: np.concatenate([np.full(60, 1e9), x[60:]]),
     "30 rows at a sensor's limit": lambda x: np.concatenate([np.full(30, 65535), x[30:]]),
-    "a long run of a code": lambda x: np.concatenate([np.full(3000, -9999), x[3000:]]),
+    "a long run of a code": lambda x: np.concatenate([np.full(3000, -9876), x[3000:]]),
     "another level": lambda x: x + 1e4,
     "a smaller unit": lambda x: x * 1e3,
     "a larger unit": lambda x: x / 1e3,

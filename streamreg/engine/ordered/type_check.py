@@ -47,4 +47,5 @@ class TypeCheck:
 
 
 def _type_of(schema: Schema, name: str) -> tuple[object, ...]:
-    return schema.kinds.get(name), name in schema.left_out, schema.meaningful.get(name)
+    levels = schema.meaningful.get(name), schema.code_widths.get(name), name in schema.cased
+    return schema.kinds.get(name), name in schema.left_out, levels

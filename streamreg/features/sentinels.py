@@ -1,0 +1,79 @@
+"""Numbers such as -9999, which may be measurements or may stand for a missing one."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+_NINES = [10.0**digits - 1 for digits in range(3, 11)]
+_POSITIVE = [round(nines + fraction, 3) for nines in _NINES for fraction in (0, 0.9, 0.99, 0.999)]
+_WRITTEN = np.array([*_POSITIVE, *(-code for code in _POSITIVE), -99, -99.9, -99.99, -999.25, -32768])
+_CODES = np.union1d(_WRITTEN, _WRITTEN[np.abs(_WRITTEN) < 1e7].astype(np.float32))
+# Surveys put 998, 888 and the like beside 999. They raise no doubt themselves, but must not hide it.
+_BESIDE = np.array([code for nines in _NINES for code in (nines - 1, nines - 2, nines / 9 * 8, nines / 9 * 7)])
+_NOT_ORDINARY = np.concatenate([_CODES, _BESIDE, -_BESIDE, [-98, -97, -88, -77]])
+_FEWEST_VALUES = 4  # to tell what is ordinary
+_FAR = 5  # times the width of the ordinary values
+_FAR_BELOW_ZERO = 1  # the same, for a negative code in a column with no other negative value
+
+
+class Span(NamedTuple):
+    """Where a column's ordinary values lie."""
+
+    low: float
+    high: float
+
+
+class Policy(NamedTuple):
+    """What to do about a doubtful code."""
+
+    real: Collection[float]  # those that the user vouches for
+    refuses: bool  # whether any other makes a bad row, or is only told of
+
+
+def span_of(values: np.ndarray, earlier: Span | None = None) -> Span | None:
+    """None if there are too few values to tell."""
+    ordinary = values[np.isfinite(values) & ~np.isin(values, _NOT_ORDINARY)]
+    if earlier is not None:
+        ordinary = np.append(ordinary, earlier)
+    elif len(ordinary) < _FEWEST_VALUES:
+        return None
+    return Span(float(ordinary.min()), float(ordinary.max()))
+
+
+def doubtful(values: np.ndarray, leading: Span | None, real: Collection[float]) -> np.ndarray | None:
+    """A mask of the codes that lie far from both the leading rows and these, or None. `real` ones are no codes."""
+    if leading is None and len(values) <= _FEWEST_VALUES:
+        return None
+    candidates = values
+    if leading is not None:
+        width = leading.high - leading.low
+        low, high = leading.low - width, leading.high + width
+        if np.fmin.reduce(values) >= low and np.fmax.reduce(values) <= high:
+            return None
+        candidates = values[(values < low) | (values > high)]
+    candidates = candidates[(candidates <= -99) | (candidates >= _NINES[0])]
+    if not len(candidates):
+        return None
+    codes = np.unique(candidates[np.isin(candidates, _CODES)]).tolist()
+    codes = [code for code in codes if np.float32(code) not in map(np.float32, real)]
+    if not codes or (span := span_of(values, leading)) is None:
+        return None
+    return np.isin(values, [code for code in codes if _is_far(code, span)])
+
+
+def advice(code: float) -> str:
+    return (
+        "is far from the column's other values, and may be a code for a missing one; "
+        f"give --na={code:.15g} if it is, or --real={code:.15g} if it is not"
+    )
+
+
+def _is_far(code: float, span: Span) -> bool:
+    width = span.high - span.low
+    gap = max(span.low - code, code - span.high)
+    if gap < abs(code) / 2:  # 999 is near 1,013, however little the others vary
+        return False
+    if code > 0 and not width:  # a column of zeros has not shown how large its other values are
+        return False
+    return gap > width * (_FAR_BELOW_ZERO if code < 0 <= span.low else _FAR)
