@@ -50,9 +50,17 @@ def _has_usual_case(name: str) -> bool:
 
 def is_meaning(names: Collection[str]) -> bool:
     """Whether these distinct names tell themselves apart by case, as aBc beside abc does, and no typist would."""
+    return any(name.isalpha() and len(name) >= 3 and not _has_usual_case(name) for name in _with_twin(names))
+
+
+def has_genotypes(names: Collection[str]) -> bool:
+    """Whether there is a pair such as AA and aa."""
+    return any(_REPEATED_LETTERS.fullmatch(name.lower()) for name in _with_twin(names))
+
+
+def _with_twin(names: Collection[str]) -> list[str]:
     spellings = Counter(name.lower() for name in names)
-    twins = (name for name in names if spellings[name.lower()] > 1)
-    return any(name.isalpha() and len(name) >= 3 and not _has_usual_case(name) for name in twins)
+    return [name for name in names if spellings[name.lower()] > 1]
 
 
 def twins(names: Collection[str]) -> list[str]:

@@ -27,7 +27,7 @@ def _sorts_after(label: str, other: str) -> bool:
     """Numbers and booleans compare by value. If either label is some other word, both compare as text."""
     number, other_number = _as_number(label), _as_number(other)
     if number is None or other_number is None:
-        return label.casefold() > other.casefold()
+        return (label.casefold(), label) > (other.casefold(), other)
     return number > other_number
 
 
@@ -37,12 +37,15 @@ class Labels:
     names: list[str] = field(default_factory=list)  # in order of arrival
     is_open: bool = False  # whether there may be more than two
     order: list[str] = field(default_factory=list)  # of an ordered category
+    keeps_case: bool = False  # whether AA and aa are two classes
 
     @property
     def is_complete(self) -> bool:
         return len(self.names) >= 2 and not self.is_open
 
     def index(self, label: str) -> int | None:
+        if self.keeps_case:
+            return self.names.index(label) if label in self.names else None
         identity = _identity(label)
         for k, name in enumerate(self.names):
             if _identity(name) == identity:

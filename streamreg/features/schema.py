@@ -313,7 +313,9 @@ class Schema:
         return kinds.unfit(name, sample.values, kind, self.vocabulary)
 
     def _observe_levels(self, batches: list[Batch], name: str, sample: _Sample) -> None:
-        if casing.is_meaning(kinds.distinct_names(sample.values)):
+        names = kinds.distinct_names(sample.values)
+        # Classes ignore case even in short names, such as Y and y, so genotypes must be told from those.
+        if casing.has_genotypes(names) if name == self.target else casing.is_meaning(names):
             self.cased.add(name)
         if width := _code_width(batches, name):
             self.code_widths[name] = width
@@ -363,6 +365,7 @@ class Schema:
             self.labels = Labels(self.positive, is_open=self.takes_any_classes)
             self.kinds[self.target] = LABEL
         if self.labels is not None:
+            self.labels.keeps_case |= self.target in self.cased
             self.labels.order = self.orders.get(self.target, [])
             for batch in batches:
                 self.labels.meet(self._classes_in(batch), self.target)

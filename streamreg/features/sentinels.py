@@ -1,5 +1,6 @@
 """Numbers such as -9999, which may be measurements or may stand for a missing one."""
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ _CODES = np.union1d(_WRITTEN, _WRITTEN[np.abs(_WRITTEN) < 1e7].astype(np.float32
 # Surveys put 998, 888 and the like beside 999. They raise no doubt themselves, but must not hide it.
 _BESIDE = np.array([code for nines in _NINES for code in (nines - 1, nines - 2, nines / 9 * 8, nines / 9 * 7)])
 _NOT_ORDINARY = np.concatenate([_CODES, _BESIDE, -_BESIDE, [-98, -97, -88, -77]])
+_SUSPECT_EXTREMES = frozenset([*_NOT_ORDINARY.tolist(), np.inf, -np.inf])
 _FEWEST_VALUES = 4  # to tell what is ordinary
 _FAR = 5  # times the width of the ordinary values
+_FAR_IN_A_TAIL = 25  # the most that it takes on the long side of a skewed column
 _FAR_BELOW_ZERO = 1  # the same, for a negative code in a column with no other negative value
 
 
@@ -21,6 +24,7 @@ class Span(NamedTuple):
     """Where a column's ordinary values lie."""
 
     low: float
+    median: float
     high: float
 
 
@@ -35,28 +39,22 @@ def span_of(values: np.ndarray, earlier: Span | None = None) -> Span | None:
     """None if there are too few values to tell."""
     ordinary = values[np.isfinite(values) & ~np.isin(values, _NOT_ORDINARY)]
     if earlier is not None:
-        ordinary = np.append(ordinary, earlier)
-    elif len(ordinary) < _FEWEST_VALUES:
+        low, high = ordinary.min(initial=earlier.low), ordinary.max(initial=earlier.high)
+        return Span(float(low), earlier.median, float(high))
+    if len(ordinary) < _FEWEST_VALUES:
         return None
-    return Span(float(ordinary.min()), float(ordinary.max()))
+    median = np.sort(ordinary)[len(ordinary) // 2]
+    return Span(float(ordinary.min()), float(median), float(ordinary.max()))
 
 
 def doubtful(values: np.ndarray, leading: Span | None, real: Collection[float]) -> np.ndarray | None:
     """A mask of the codes that lie far from both the leading rows and these, or None. `real` ones are no codes."""
     if leading is None and len(values) <= _FEWEST_VALUES:
         return None
-    candidates = values
-    if leading is not None:
-        width = leading.high - leading.low
-        low, high = leading.low - width, leading.high + width
-        if np.fmin.reduce(values) >= low and np.fmax.reduce(values) <= high:
-            return None
-        candidates = values[(values < low) | (values > high)]
-    candidates = candidates[(candidates <= -99) | (candidates >= _NINES[0])]
-    if not len(candidates):
+    if _SUSPECT_EXTREMES.isdisjoint([np.fmin.reduce(values), np.fmax.reduce(values)]):  # all that clean rows cost
         return None
-    codes = np.unique(candidates[np.isin(candidates, _CODES)]).tolist()
-    codes = [code for code in codes if np.float32(code) not in map(np.float32, real)]
+    codes = np.unique(values[np.isin(values, _CODES)]).tolist()
+    codes = [code for code in codes if not any(math.isclose(code, value, rel_tol=1e-7) for value in real)]
     if not codes or (span := span_of(values, leading)) is None:
         return None
     return np.isin(values, [code for code in codes if _is_far(code, span)])
@@ -76,4 +74,8 @@ def _is_far(code: float, span: Span) -> bool:
         return False
     if code > 0 and not width:  # a column of zeros has not shown how large its other values are
         return False
-    return gap > width * (_FAR_BELOW_ZERO if code < 0 <= span.low else _FAR)
+    if code < 0 <= span.low:
+        return gap > _FAR_BELOW_ZERO * width
+    other_side = span.median - span.low if code > span.high else span.high - span.median
+    skew = width / (2 * other_side) if other_side else math.inf
+    return gap > min(_FAR * max(skew, 1), _FAR_IN_A_TAIL) * width

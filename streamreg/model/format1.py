@@ -89,7 +89,7 @@ def _model(run: Document) -> Document:
         "family": {"name": family},
         "target": {
             "expression": schema["response"],
-            "classes": schema["labels"] and {"met": schema["labels"]["names"]},
+            "classes": schema["labels"] and {"met": schema["labels"]["names"], "keeps_case": False},
         },
         "words": {
             "missing_level": _MISSING_LEVELS,

@@ -91,7 +91,7 @@ def read_weights(document: Document) -> Linear:
 def _write_target(schema: Schema) -> Document:
     classes = None
     if schema.labels is not None:
-        classes = {**schema.labels.summary(), "met": schema.labels.names}
+        classes = {**schema.labels.summary(), "met": schema.labels.names, "keeps_case": schema.labels.keeps_case}
     return {"expression": schema.response, "classes": classes}
 
 
@@ -178,7 +178,8 @@ def _read_schema(section: Document) -> Schema:
     orders = {column["name"]: column["order"] for column in columns if column["order"]}
     labels = None
     if classes is not None:
-        labels = Labels(training["positive"], classes["met"], order=orders.get(section["target"]["expression"], []))
+        order = orders.get(section["target"]["expression"], [])
+        labels = Labels(training["positive"], classes["met"], order=order, keeps_case=classes["keeps_case"])
     return Schema(
         response=section["target"]["expression"],
         recipes=[

@@ -1,5 +1,7 @@
 """What a column's cells mean: case, names like NA, leading zeros, order, codes such as -9999, and identifiers."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +48,11 @@ def test_levels_stay_apart(names, tmp_path):
     assert run.predict(table) == pytest.approx(table["y"])
     fed = sr.fit(iter(pd.DataFrame(table).to_dict("records")), "y", missing="drop")
     assert fed.predict(table, weights="reference") == pytest.approx(table["y"])
+
+
+def test_genotypes_are_two_classes(tmp_path):
+    run = sr.solve({"x": [1, 2, 3, 4, 5], "y": ["AA", "aa", "AA", "aa", "aa"]}, "y")
+    assert reloaded(run, tmp_path).summary()["classes"] == {"negative": "AA", "positive": "aa"}
 
 
 def test_genotypes_stay_apart_in_an_interaction():
@@ -129,6 +136,14 @@ def test_a_feed_does_not_stop_at_a_code():
     frame = line()
     frame.loc[30, "x"] = -9999
     assert sr.fit(iter(frame.to_dict("records")), "y", on_error="stop").rows["used"] == 60
+
+
+def test_a_pipe_tells_of_a_code():
+    frame = line()
+    frame.loc[30, "x"] = -9999
+    command = [sys.executable, "-m", "streamreg", "solve", "-", "--target", "y"]
+    done = subprocess.run(command, input=frame.to_csv(index=False), capture_output=True, text=True, check=True)
+    assert "-9999 in x was learned as a number" in done.stdout
 
 
 @pytest.mark.parametrize(
