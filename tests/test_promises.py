@@ -84,7 +84,8 @@ def test_units_and_offsets_change_no_prediction(tmp_path_factory, seed, model, u
 @given(arrays(float, (40, 4), elements=st.floats(allow_nan=False, allow_infinity=False), fill=st.floats(-9, 9)), MODELS)
 def test_no_finite_input_makes_a_learner_diverge(tmp_path_factory, values, model):
     frame = frame_of(values[:, 1:], values[:, 0] > 0 if model == "logistic" else values[:, 0])
-    assert np.isfinite(predictions(pd.concat([frame] * 5), tmp_path_factory.mktemp("f"), model=model)).all()
+    found = predictions(pd.concat([frame] * 5), tmp_path_factory.mktemp("f"), model=model, real=values.ravel())
+    assert np.isfinite(found).all()
 
 
 ROWS = {"1,1,2": None, "3,2,5": None, "2,1,": "missing target", "2,,1": "missing weight", "2,0,1": "zero weight"}

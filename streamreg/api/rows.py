@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def iter_rows(source: SourceLike, target: str, **keywords: Any) -> Generator[tup
     schema.takes_any_classes = True
     with reader_from(arguments) as reader:
         encoder = reader.first_look(schema)
-        decoder = reader.decoder(encoder.schema, Purpose.LEARN)
+        decoder = replace(reader.decoder(encoder.schema, Purpose.LEARN), codes=None)  # -9999 is passed on as it is
         with closing(reader.arrivals(decoder, lambda: encoder, Position())) as arrivals:
             for arrival in filter(None, arrivals):
                 if parsed := decoder.complete(arrival.result, encoder):
