@@ -27,7 +27,7 @@ def _sorts_after(label: str, other: str) -> bool:
     """Numbers and booleans compare by value. If either label is some other word, both compare as text."""
     number, other_number = _as_number(label), _as_number(other)
     if number is None or other_number is None:
-        return label.casefold() > other.casefold()
+        return (label.casefold(), label) > (other.casefold(), other)
     return number > other_number
 
 
@@ -36,12 +36,16 @@ class Labels:
     wanted: str | None  # as the positive class
     names: list[str] = field(default_factory=list)  # in order of arrival
     is_open: bool = False  # whether there may be more than two
+    order: list[str] = field(default_factory=list)  # of an ordered category
+    keeps_case: bool = False  # whether AA and aa are two classes
 
     @property
     def is_complete(self) -> bool:
         return len(self.names) >= 2 and not self.is_open
 
     def index(self, label: str) -> int | None:
+        if self.keeps_case:
+            return self.names.index(label) if label in self.names else None
         identity = _identity(label)
         for k, name in enumerate(self.names):
             if _identity(name) == identity:
@@ -64,6 +68,11 @@ class Labels:
         """Which of `names` is the positive class. While there is only one, this is a guess."""
         if self.wanted is not None:
             return 0 if self.index(self.wanted) == 0 else 1
+        ranks = [self.order.index(name) for name in self.names if name in self.order]
+        if len(ranks) == len(self.names) == 2:
+            return 1 if ranks[1] > ranks[0] else 0
+        if len(ranks) == len(self.names) == 1:
+            return 0 if ranks[0] == len(self.order) - 1 else 1
         if len(self.names) == 2:
             return 1 if _sorts_after(self.names[1], self.names[0]) else 0
         if self.names and _identity(self.names[0]) in ("1", "y", "t"):
