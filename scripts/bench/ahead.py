@@ -88,7 +88,7 @@ def faults() -> None:
     frame["y"] = 2 * frame["temperature"] - 3 * frame["load"] + rng.normal(size=rows)
 
     def rolling(table: pd.DataFrame) -> float:
-        return sr.fit(table, "y", reference=False).summary()["online"]["rolling"]
+        return sr.fit(table, "y", reference=False, real=[-9999]).summary()["online"]["rolling"]
 
     for name, spoil in _FAULTS.items():
         ratios = []

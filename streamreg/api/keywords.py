@@ -35,6 +35,7 @@ _MEANINGS = {
     "scheduler": "A `distributed` client, or its scheduler's address. By default, Dask's scheduler in force.",
     "on_error": '"stop" or "skip", at a bad row. By default it stops, but skips bad records of a feed or a list.',
     "na": "Further spellings of a missing value.",
+    "real": "Numbers such as -9999 that are real values, though they look like codes for a missing one.",
     "format": '"csv", "parquet" or "jsonl". By default it is found.',
     "delimiter": "Of CSV. By default it is found.",
     "decimal": '"." or ",". By default it is found for each column.',

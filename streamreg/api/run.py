@@ -11,6 +11,7 @@ import numpy as np
 
 from streamreg.api.keywords import SourceLike, documented, reader_from
 from streamreg.api.score import score_models
+from streamreg.api.tables import TableEncoder
 from streamreg.core import atomic
 from streamreg.core.arrays import to_block
 from streamreg.core.atomic import PathLike
@@ -49,7 +50,8 @@ class Run:
             self._learner_rows = state.online.weights.rows
             kind, intercept = estimator_for(state.learner_name, state.family), state.encoder.schema.intercept
             learner = kind(settings.lr, settings.l1, settings.l2, settings.batch_size, settings.standardize, intercept)
-            self._learner = learner.adopt(state.online.weights, state.encoder.design(), state.ended)
+            encode = TableEncoder(state.encoder.copy())
+            self._learner = learner.adopt(state.online.weights, state.encoder.design(), state.ended, encode)
         return self._learner
 
     @property

@@ -44,6 +44,7 @@ def solve(
     scheduler: Any = None,
     on_error: str | None = None,
     na: Sequence[str] | None = None,
+    real: Sequence[float] | None = None,
     format: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,

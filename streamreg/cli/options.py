@@ -81,6 +81,7 @@ ChunkRows = Annotated[int | None, _read("Rows read at a time. It does not change
 Scheduler = Annotated[Text, _read("The Dask cluster to read on.", "ADDRESS")]
 OnError = Annotated[Text, _read("stop or skip, at a bad row. Default: stop, but skip on a feed.", "WHAT")]
 Na = Annotated[Texts, _read("Another spelling of missing; repeat it.", "TEXT")]
+Real = Annotated[Texts, _read("A number such as -9999 that is no code for missing; repeat it.", "NUMBER")]
 Format = Annotated[Text, _read("csv, parquet or jsonl. Default: found.", "NAME")]
 Delimiter = Annotated[Text, _read("Default: found.", "CHAR")]
 Decimal = Annotated[Text, _read(". or , Default: found for each column.", "CHAR")]

@@ -45,7 +45,7 @@ class Reader:
 
     def decoder(self, schema: Schema, purpose: Purpose, keep: tuple[str, ...] = ()) -> Decoder:
         is_feed = self.source.is_feed or self.source.endless  # it cannot wait to be told what -9999 means
-        codes = None if purpose is Purpose.PREDICT else sentinels.Policy((), refuses=not is_feed)
+        codes = None if purpose is Purpose.PREDICT else sentinels.Policy(self.reading.real, refuses=not is_feed)
         return Decoder(schema, purpose, self.skips_bad_rows, keep, codes)
 
     def first_look(self, schema: Schema, is_stopped: Callable[[], bool] = bool) -> Encoder:

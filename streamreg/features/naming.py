@@ -58,7 +58,7 @@ def ordered_levels(
     factors = [factor for factor in recipe if schema.is_categorical(factor)]
     labels = frozenset(factor.label for factor in recipe)
     contrasted = [i for i, factor in enumerate(factors) if labels - {factor.label} in margins]
-    ranks = _ranks(levels, len(factors))
+    ranks = _ranks(levels, list(map(schema.declared_order, factors)))
     _put_bases_first(ranks, factors)
 
     ordered = []
@@ -73,13 +73,13 @@ def ordered_levels(
     return ordered
 
 
-def _ranks(levels: list[str], factor_count: int) -> dict[str, list[int]]:
+def _ranks(levels: list[str], declared_orders: list[list[str]]) -> dict[str, list[int]]:
     """For each level but "missing", the rank of each of its parts among that factor's levels."""
-    parts_of = {level: _split(level, factor_count) for level in levels if level}
+    parts_of = {level: _split(level, len(declared_orders)) for level in levels if level}
     ranks: dict[str, list[int]] = {level: [] for level in parts_of}
-    for i in range(factor_count):
+    for i, declared in enumerate(declared_orders):
         distinct = {parts[i] for parts in parts_of.values()}
-        rank_of = {part: rank for rank, part in enumerate(in_order(list(distinct)))}
+        rank_of = {part: rank for rank, part in enumerate(in_order(list(distinct), declared))}
         for level, parts in parts_of.items():
             ranks[level].append(rank_of[parts[i]])
     return ranks

@@ -13,6 +13,7 @@ from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
 from streamreg.features import cells, kinds, levels, sentinels
+from streamreg.features.advice import skip_advice
 from streamreg.features.factors import Expression, Factor, columns_in, evaluate
 from streamreg.features.labels import Labels
 from streamreg.features.levels import Coded
@@ -228,7 +229,11 @@ class _Parsing:
     def _report_unreadable(self, name: str, rows: np.ndarray) -> None:
         kind = self.schema.kinds.get(name, kinds.TIME)
         if kind not in _EXPECTED:
-            text = spelling.undecorated(cells.as_text(self.batch.columns[name]))
+            text = cells.as_text(self.batch.columns[name])
+            sign, foreign = spelling.other_currencies(text)
+            self._fault(foreign, "mixed currencies", name, f"is among amounts in {sign}; convert them to one currency")
+            rows = rows & ~foreign
+            text = spelling.undecorated(text)
             ambiguous = rows & spelling.is_number(text, ".") & spelling.is_number(text, ",")
             self._fault(ambiguous, "ambiguous number", name, _AMBIGUOUS)
             rows = rows & ~ambiguous
@@ -256,7 +261,8 @@ class _Parsing:
         if self.faults and not self.parser.skip:
             first = min(self.faults, key=lambda fault: fault.rows.argmax())
             row = int(first.rows.argmax())
-            raise StreamregError(f"{self.batch.where(row)}{first.describe(row)}, or pass --on-error skip")
+            advice = skip_advice(first.reason, int(first.rows.sum()), self.batch.rows)
+            raise StreamregError(f"{self.batch.where(row)}{first.describe(row)}{advice}")
 
     def _tally_with_examples(self) -> Tally:
         tally = Tally(self.batch.rows)

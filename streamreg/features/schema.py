@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt, suggestion
 from streamreg.features import casing, cells, kinds, levels, sentinels
-from streamreg.features.factors import Expression, Factor, columns_in, renamed
+from streamreg.features.factors import Expression, Factor, columns_in, may_mean_pi, renamed, with_pi
 from streamreg.features.kinds import BOOLEAN, CATEGORY, NESTED, NUMBER, TIME, UNKNOWN
 from streamreg.features.labels import Labels
 from streamreg.features.vocabulary import Vocabulary
@@ -107,9 +107,13 @@ class Schema:
         if self.open:
             columns += self.dropped
         seeks_time = self.wants_time and not self.time
+        arguments = [argument for factor in self.factors for argument in factor.arguments]
+        seeks_pi = any(map(may_mean_pi, [self.response, *arguments]))
+        if seeks_pi:  # it need not be there
+            columns.remove("pi")
         return Request(
             tuple(columns),
-            others=self.open or seeks_time,
+            others=self.open or seeks_time or seeks_pi,
             new_keys=True,
             ignored=frozenset(map(folded, self.dropped)),
             own_names=True,
@@ -126,6 +130,7 @@ class Schema:
             tuple(dict.fromkeys([*used, *keep])),
             numeric=frozenset(numeric - verbatim),
             new_keys=learning and self.open,
+            predicting=not learning,
             ignored=frozenset(map(folded, [*self.dropped, *self.left_out])),
         )
 
@@ -156,7 +161,7 @@ class Schema:
                 return tidy(name)
             return spellings.get(folded(name), tidy(name))
 
-        self.response = renamed(self.response, respelt)
+        self.response = renamed(with_pi(self.response, names), respelt)
         self.categorical = list(map(respelt, self.categorical))
         self.dropped = list(map(respelt, self.dropped))
         self.weight = self.weight and respelt(self.weight)
@@ -164,7 +169,7 @@ class Schema:
         self.time = self.time and respelt(self.time)
         for factor in self.factors:
             is_named_after_column = factor.arguments == [factor.label]
-            factor.arguments = [renamed(argument, respelt) for argument in factor.arguments]
+            factor.arguments = [renamed(with_pi(argument, names), respelt) for argument in factor.arguments]
             if is_named_after_column:
                 factor.label = factor.arguments[0]
         # Two spellings of one column have now become the same recipe.

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -28,6 +28,7 @@ class Reading:
     chunk_rows: int | None = None
     scheduler: Any = None
     on_error: str | None = None
+    real: Any = None  # numbers that only look like codes for a missing value
     format: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -44,6 +45,7 @@ class Reading:
             object.__setattr__(self, "format", _FORMAT_ALIASES.get(name, name))
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
+        object.__setattr__(self, "real", _real_numbers(self.real))
         _check_choice("--on-error", self.on_error, ("stop", "skip"))
         _check_choice("--format", self.format, FORMATS)
         _check_choice("--decimal", self.decimal, (".", ","))
@@ -53,6 +55,15 @@ class Reading:
             b"  ".decode(self.encoding or "utf-8", "replace")
         except LookupError:
             raise StreamregError(f"{self.encoding!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
+
+
+def _real_numbers(given: Any) -> tuple[float, ...]:
+    if given is None:
+        return ()
+    try:
+        return tuple(map(float, [given] if isinstance(given, str | Real) else given))
+    except (TypeError, ValueError):
+        raise StreamregError(f"--real must be a number, such as --real=-9999, not {given!r}") from None
 
 
 def _check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None:
@@ -71,6 +82,7 @@ class Request:
     ignored: frozenset[str] = frozenset()
     own_names: bool = False  # name the columns as the source spells them
     counted: bool = False  # each piece must know how many rows it has
+    predicting: bool = False  # whatever can be a row needs an answer, even a total
     remote: bool = False  # pieces will be pickled
 
     def chunk_rows(self, reading: Reading, width: int) -> int:

@@ -21,6 +21,7 @@ from streamreg.engine.reader import Arrival, Reader
 from streamreg.engine.settings import Job, Settings
 from streamreg.engine.state import Epochs, State
 from streamreg.features.encoder import Encoder
+from streamreg.features.naming import check_bases
 from streamreg.online.weights import check_options
 from streamreg.sources.base import Piece
 from streamreg.sources.position import Position
@@ -224,6 +225,8 @@ class Loop:
             self.reporter.finish()
         self._checkpoint()
         self.saving.finish()
+        if ended and state.tally.used:  # after saving, since what was learned holds whatever the base
+            check_bases(state.encoder.schema, state.encoder.levels, state.encoder.slopes)
 
     def _abandon(self) -> None:
         try:

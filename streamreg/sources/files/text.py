@@ -20,6 +20,7 @@ from streamreg.sources.csv.footer import FOOTER_BYTES, footer_start
 from streamreg.sources.csv.header import check_header, find_header
 from streamreg.sources.csv.piece import CsvPiece
 from streamreg.sources.csv.records import find_records
+from streamreg.sources.csv.second_table import check_one_table
 from streamreg.sources.files.buffer import OPENING_BYTES, Buffer
 from streamreg.sources.files.file import File
 from streamreg.sources.files.marks import FileMark, Planned
@@ -83,7 +84,7 @@ class Text:
         waiting_since = time.monotonic()
         while True:
             if buffer.ended and not self.live:
-                self._drop_footer(opening)
+                self._drop_footer(opening, request)
                 is_held = self._hold_last_line(mark or {})
             quote_is_overdue = self.live and time.monotonic() - waiting_since > _QUOTE_WAIT
             for piece in self._take_pieces(request, quote_is_overdue):
@@ -175,6 +176,9 @@ class Text:
         self.buffer.consume(header_end)
         self.dialect = dialect
         self.notes += dialect.notes
+        dialect.is_feed = self.live
+        if self.reading.chunk_rows and not self.live:  # small pieces would part a second header from its title
+            check_one_table(sample, dialect, self.name, self.buffer.line)
         cells_may_hold_commas = dialect.delimiter != "," or b'"' in sample
         if sample and cells_may_hold_commas and not self.reading.decimal:
             dialect.decimals = find_decimals(self._csv_piece(sample, has_quotes=True, has_unclosed_quote=True))
@@ -267,11 +271,11 @@ class Text:
 
     # What is no record.
 
-    def _drop_footer(self, opening: bytes) -> None:
+    def _drop_footer(self, opening: bytes, request: Request) -> None:
         if self.dialect is None:
             return
         data = self.buffer.data
-        start = footer_start(data, self.dialect, opening)
+        start = footer_start(data, self.dialect, opening, keep_totals=request.predicting)
         if lines := data[start:].strip(b" \t\r\n,;|").splitlines():
             first = excerpt(lines[0].decode(errors="replace"))
             self.notes.append(f"{len(lines)} line(s) of notes below the data, from {first}")
