@@ -9,7 +9,8 @@ import numpy as np
 _NINES = [10.0**digits - 1 for digits in range(3, 11)]
 _POSITIVE = [round(nines + fraction, 3) for nines in _NINES for fraction in (0, 0.9, 0.99, 0.999)]
 _WRITTEN = np.array([*_POSITIVE, *(-code for code in _POSITIVE), -99, -99.9, -99.99, -999.25, -32768])
-_CODES = np.union1d(_WRITTEN, _WRITTEN[np.abs(_WRITTEN) < 1e7].astype(np.float32))
+_AS_FLOAT32 = _WRITTEN.astype(np.float32)
+_CODES = np.union1d(_WRITTEN, _AS_FLOAT32[_AS_FLOAT32 % 1 != 0])  # 99999.999 rounds to 100000, which is no code
 # Surveys put 998, 888 and the like beside 999. They raise no doubt themselves, but must not hide it.
 _BESIDE = np.array([code for nines in _NINES for code in (nines - 1, nines - 2, nines / 9 * 8, nines / 9 * 7)])
 _NOT_ORDINARY = np.concatenate([_CODES, _BESIDE, -_BESIDE, [-98, -97, -88, -77]])

@@ -131,7 +131,7 @@ def test_predict_never_uses_a_reference_that_cannot_be_repaired(tmp_path):
 def test_drift_from_one_finished_run_to_the_next_is_caught_and_remembered(tmp_path):
     frame = rising()
     for part in frame[:30_000], frame[30_000:], frame[-100:]:
-        run = sr.fit(part, "y", out=tmp_path / "m", resume=True)
+        run = sr.fit(part, "y", out=tmp_path / "m", resume=True, overlap="learn")
     assert run.reference.unreliable
     assert (run.predict(frame) == run.predict(frame, weights="online")).all()
 

@@ -50,7 +50,8 @@ def test_an_early_label_waits_and_its_row_is_predicted_without_it(tmp_path, cut)
     expected = sr.fit(late, "y", id="id", predictions=tmp_path / "late.csv")
     for part in early[:cut], early[cut:]:
         run = sr.fit(part, "y", id="id", out=tmp_path / "m", resume=True, predictions=tmp_path / "early.csv")
-    assert run.rows["skipped"] == {"joined to its label": 2, "joined to its row": 58, "repeated label": 2}
+    strays = {"repeated label": 1, "waiting for its row": 1}  # the first run finished, and so forgot row 0
+    assert run.rows["skipped"] == {"joined to its label": 2, "joined to its row": 58, **strays}
     assert run.summary()["reference"]["coef"] == pytest.approx(expected.summary()["reference"]["coef"])
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "early.csv"), pd.read_csv(tmp_path / "late.csv"))
 

@@ -45,7 +45,7 @@ def test_saved_models_open_predict_the_same_and_go_on(path, tmp_path):
     assert "used" in run.html()
     if run.online is not None:
         run.save(tmp_path / "m")
-        options = {"target": "y"} | KINDS[path.stem.partition("-")[2]][1]
+        options = {"target": "y", "overlap": "learn"} | KINDS[path.stem.partition("-")[2]][1]
         assert sr.fit(rows[:50], out=tmp_path / "m", resume=True, **options).rows["read"] == len(rows) + 50
 
 
