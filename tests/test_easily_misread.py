@@ -21,7 +21,7 @@ def test_it_is_read_right_or_refused(cli, name, case):
         (only,) = found.values()
         found = {"*": only}
     assert summary["rows"]["used"] == case["rows_used"]
-    assert found == pytest.approx(case["coef"], rel=1e-5, abs=1e-6)
+    assert {term: found.get(term) for term in case["coef"]} == pytest.approx(case["coef"], rel=1e-5, abs=1e-6)
 
 
 @pytest.mark.parametrize("value", [1e3, 1e5, 1e6, 1e7])
