@@ -1,5 +1,6 @@
 """What happens to one chunk in `fit`: predict and learn, score, accumulate."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from streamreg.core import forecasts
 from streamreg.core.block import Block
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.linear import Linear
+from streamreg.core.terms import Term
 from streamreg.engine.decoding import Chunk, Decoder
 from streamreg.engine.ordered.summing import BackgroundSums
 from streamreg.engine.state import Epochs, Online, State
@@ -147,6 +149,7 @@ class Learning:
             online.holdout.keep(learned)
         # Only the segments in the later half of the stream count, so none need start before that.
         half_way = (metrics.rows + len(labelled) - 1) // 2
+        terms = functools.cache(self.state.encoder.terms)  # a short input has several segments in its one block
         predictions = np.empty(len(block))
         start = scored = summed = 0
         while start < len(block):
@@ -159,7 +162,7 @@ class Learning:
             end = due[-1] + 1 if len(due) == until_pause else len(block)
             predictions[start:end], alerts = self._step(rows.part(start, end, due))
             if metrics.rows == segment_row:
-                online.holdout.start_segment(segment_row, metrics.mean_target, self._reference_weights())
+                online.holdout.start_segment(segment_row, metrics.mean_target, self._reference_weights(terms))
             if metrics.rows == report_row:
                 online.history.add(report_row, online.weights.linear(levels=FOLLOWED_LEVELS, tracking=True))
             if alerts or metrics.rows == report_row:
@@ -181,7 +184,7 @@ class Learning:
         alarms = [_Alarm(rows_before + count, labelled[count - 1] + 1) for count in counts]
         return predictions, self._describe(alarms, rows, weights_before)
 
-    def _reference_weights(self) -> Linear | None:
+    def _reference_weights(self, terms: Callable[[], list[Term]]) -> Linear | None:
         state = self.state
         term_count = len(state.encoder.dense) + state.encoder.layout.slot_count
         if state.reference is None or (term_count > _CHEAP_TERMS and self.online.metrics.rows < term_count**2):
@@ -189,7 +192,7 @@ class Learning:
         self.sums.wait()
         with self.sums.within_limit():
             if state.reference is not None:  # the sums may have dropped it
-                return state.reference.weights_now(state.encoder.terms())
+                return state.reference.weights_now(terms())
         return None
 
     def _describe(self, alarms: list[_Alarm], rows: _Stretch, before: dict | None) -> list[Alert]:
