@@ -3,8 +3,9 @@
 A record's features are a set of bits: the even ones for dense columns, and the odd ones for categorical columns.
 """
 
-import math
+import zlib
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,16 @@ from streamreg.core.block import Block
 REPEATED = "repeated label"
 ORPHANED = "label without a held row"
 
+# In place of a checksum, which is never negative:
+EXPIRED = -1  # no label came
+PARTIAL = -2  # the label had fewer features than its row
+
 
 class Past(NamedTuple):
     """A row that waits no longer."""
 
     size: int  # how many features it had
-    target: float  # NaN if it expired
+    checksum: int  # of the features' values in its label
 
 
 class Strays:
@@ -30,6 +35,8 @@ class Strays:
         self.in_any_row = 0  # the features that some record without a target had,
         self.in_every_row: int | None = None  # and that all of them had
         self.in_labels: int | None = None  # those that came with labels which had fewer than their rows
+        self.in_sparse = 0  # until then, those of the records with a target that lacked half of `in_every_row`
+        self.in_hand: set[int] = set()  # the features of the chunk's records with a target, until they are looked at
         self.past: OrderedDict[str, Past] = OrderedDict()  # by id, oldest first
         self.doubted: OrderedDict[str, int] = OrderedDict()  # the features of rows that may have been labels
 
@@ -48,20 +55,32 @@ class Strays:
             self.in_labels = (self.in_labels or 0) | shared
         return is_partial
 
-    def retire(self, key: str, size: int, target: float = math.nan) -> None:
-        self.past[key] = Past(size, target)
+    def retire(self, key: str, size: int, checksum: int) -> None:
+        self.past[key] = Past(size, checksum)
         if len(self.past) > self.capacity:
             self.past.popitem(last=False)
 
-    def too_late(self, key: str, features: int, target: float) -> str | None:
-        """If the record is the label of a row that waits no longer, the reason to skip it."""
+    def too_late(self, key: str, features: int, checksum: Callable[[], int]) -> str | None:
+        """If the record is the label of a row that waits no longer, the reason to skip it.
+
+        The target has no say: to skip only the records that repeat it would bias the fit.
+        """
         past = self.past.get(key)
         if past is None:
             return None
-        is_partial = self.meet_label(features, past.size)
-        if is_partial or not features or target == past.target:
-            return ORPHANED if math.isnan(past.target) else REPEATED
-        return None
+        if past.checksum == EXPIRED:
+            is_partial = self.meet_label(features, past.size)
+            return ORPHANED if is_partial or not features else None
+        shared = features & self.in_any_row
+        if not shared:
+            is_repeat = True
+        elif shared.bit_count() >= past.size:
+            is_repeat = past.checksum != PARTIAL and past.checksum == checksum()
+        elif self.in_labels is None:
+            is_repeat = self._could_be_label(shared)
+        else:
+            is_repeat = not shared & ~self.in_labels
+        return REPEATED if is_repeat else None
 
     def doubt(self, key: str, features: int) -> None:
         """Take note of a record that is learned as a row. If its id comes again, that shows what labels look like."""
@@ -86,13 +105,29 @@ class Strays:
         if self.in_labels is not None:
             is_like_labels = not shared & ~self.in_labels
             return is_like_labels and shared != self.in_any_row
-        # No label has met its row yet. A record that waits in error is counted, and one learned in error is not.
+        return self._could_be_label(shared)
+
+    def _could_be_label(self, features: int) -> bool:
+        """Before a label has shown its keys. Labels all lack the same features, and sparse rows lack different ones."""
+        if not self._lacks_half(features):
+            return False
+        for other in filter(self._lacks_half, self.in_hand):
+            self.in_sparse |= other
+        self.in_hand.clear()
+        self.in_sparse |= features
+        return self._lacks_half(self.in_sparse)
+
+    def _lacks_half(self, features: int) -> bool:
         usual = self.in_every_row or 0
-        lacking = (usual & ~shared).bit_count()
+        lacking = (usual & ~features).bit_count()
         return lacking > 0 and 2 * lacking >= usual.bit_count()
 
-    def swap_classes(self) -> None:
-        self.past = OrderedDict((key, Past(size, 1 - target)) for key, (size, target) in self.past.items())
+
+def checksum_of(numbers: np.ndarray, slots: np.ndarray, features: int) -> int:
+    """Of one record's values for these features. Columns that are added later do not change it."""
+    has_number, has_level = from_bits(features, len(numbers), len(slots))
+    values = numbers[has_number].tobytes() + slots[has_level].tobytes()
+    return zlib.crc32(hex(features).encode() + values)
 
 
 def features_of(block: Block, dense: np.ndarray) -> list[int]:

@@ -2,6 +2,9 @@
 
 import copy
 from collections import Counter, OrderedDict
+from collections.abc import Callable
+from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +13,7 @@ from streamreg.core import forecasts
 from streamreg.core.block import Block
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.tally import WAITING, Tally
-from streamreg.features.strays import ORPHANED, REPEATED, Strays, features_of
+from streamreg.features.strays import EXPIRED, ORPHANED, PARTIAL, REPEATED, Strays, checksum_of, features_of
 
 _EARLY = "waiting for its row"
 
@@ -66,7 +69,7 @@ class Waiting:
         )
 
     def without_past(self) -> "Waiting":
-        """A view for saving that has no id or target of a row that waits no longer."""
+        """A view for saving that has no id or checksum of a row that waits no longer."""
         waiting = copy.copy(self)
         waiting.strays = copy.copy(self.strays)
         waiting.strays.past, waiting.strays.doubted = OrderedDict(), OrderedDict()
@@ -83,7 +86,7 @@ class Waiting:
         self._widen(block)
         dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
         weights = block.row_weights().copy()
-        labels, cells, orphans, answered = self._match(block, ids, features_of(block, dense), featureless, tally)
+        labels, cells, orphans, answered = self._match(block, ids, dense, featureless, tally)
         target = block.target.copy()
         own_weights = weights.copy()
         for row, label in answered.items():  # like any row that has its target, it is predicted before it is learned
@@ -113,9 +116,10 @@ class Waiting:
         return Events(events, times, LateLabels(table, origins), places[asked_rows], asked_rows)
 
     def _match(
-        self, block: Block, ids: list[str], features: list[int], featureless: np.ndarray, tally: Tally
+        self, block: Block, ids: list[str], dense: np.ndarray, featureless: np.ndarray, tally: Tally
     ) -> _Matches:
         cells, strays = self.cells, self.strays
+        features = features_of(block, dense)
         rows_before, labels_before = len(cells), len(self.early)
         pairs, orphans, freed, answered, fates = [], [], [], {}, Counter[str]()
         labelled, weights = np.isfinite(block.target).tolist(), block.row_weights()
@@ -124,6 +128,10 @@ class Waiting:
             if strays.in_labels is not None
             else {ids[row]: row for row in np.flatnonzero(~np.isfinite(block.target))}
         )
+        strays.in_hand = set(compress(features, labelled))
+
+        def checksum(row: int) -> int:
+            return checksum_of(dense[:, row], block.slots[:, row], features[row] & strays.in_any_row)
 
         def coming_row(key: str, row: int) -> int:
             return features[unlabelled[key]] if key and unlabelled.get(key, -1) > row else 0
@@ -135,8 +143,8 @@ class Waiting:
             if labelled[row]:
                 if cell is not None:
                     pairs.append((row, cell))
-                    self._note_pair(key, self.sizes.pop(key, 0), present, target)
-                elif reason := strays.too_late(key, present, target):
+                    self._note_pair(key, self.sizes.pop(key, 0), present, partial(checksum, row))
+                elif reason := strays.too_late(key, present, partial(checksum, row)):
                     orphans.append(row)
                     fates[reason] += 1
                 elif featureless[row] or strays.is_label(present, coming_row(key, row)):
@@ -150,7 +158,7 @@ class Waiting:
                 fates["missing target"] += 1
             elif key in self.early:
                 label = answered[row] = self.early.pop(key)
-                self._note_pair(key, present.bit_count(), label.features, label.target)
+                self._note_pair(key, present.bit_count(), label.features, partial(checksum, row))
             else:
                 cells[key], self.sizes[key] = ~row, present.bit_count()
                 if cell is not None:
@@ -168,14 +176,14 @@ class Waiting:
         labels, sources = np.array(pairs, np.int64).reshape(-1, 2).T
         return _Matches(labels, sources, orphans, answered)
 
-    def _note_pair(self, key: str, row_size: int, label_features: int, target: float) -> None:
-        self.strays.meet_label(label_features, row_size)
-        self.strays.retire(key, row_size, target)
+    def _note_pair(self, key: str, row_size: int, label_features: int, checksum: Callable[[], int]) -> None:
+        is_partial = self.strays.meet_label(label_features, row_size)
+        self.strays.retire(key, row_size, PARTIAL if is_partial else checksum())
 
     def _expire_oldest(self) -> int:
         """Gives the cell that it had."""
         key, cell = self.cells.popitem(last=False)
-        self.strays.retire(key, self.sizes.pop(key, 0))
+        self.strays.retire(key, self.sizes.pop(key, 0), EXPIRED)
         return cell
 
     def _hold_label(self, key: str, label: EarlyLabel, fates: Counter[str]) -> None:
@@ -224,4 +232,3 @@ class Waiting:
     def swap_targets(self) -> None:
         """The other class is the positive one now."""
         self.early = OrderedDict((key, label._replace(target=1 - label.target)) for key, label in self.early.items())
-        self.strays.swap_classes()

@@ -8,6 +8,7 @@ import pytest
 from support import assert_same, regression
 
 import streamreg as sr
+from streamreg.features.waiting import Waiting
 
 X, Y = regression(60, 2)
 
@@ -81,3 +82,34 @@ def test_a_finished_run_keeps_no_id_of_a_row_that_it_learned(tmp_path):
     records = [make(i) | {"id": f"patient-{i}"} for i in range(40) for make in (row, label)]
     sr.fit(records, "y", id="id", out=tmp_path / "m")
     assert b"patient" not in zipfile.ZipFile(tmp_path / "m").read("model.json")
+
+
+@pytest.mark.parametrize(("keys", "each"), [("abcd", 2), ("abcd", 1), ("abcdefghij", 3)])
+def test_sparse_rows_are_learned_after_a_full_one_without_a_target(keys, each):
+    rng = np.random.default_rng(0)
+    sparse = [
+        {"id": i, "y": i / 10} | {key: rng.normal() for key in rng.choice(list(keys), each, replace=False).tolist()}
+        for i in range(300)
+    ]
+    records = [{"id": 999} | dict.fromkeys(keys, 1.5), *sparse]
+    assert sr.fit(iter(records), "y", id="id").rows["used"] == 300
+
+
+@pytest.mark.parametrize("form", [label, whole])
+@pytest.mark.parametrize("gap", [{}, {"b": None}])
+def test_rows_under_joined_ids_are_learned_whatever_their_target(form, gap):
+    joined = [*map(row, range(10)), *(form(i) | {"y": i % 2} for i in range(10))]
+    again = [row(i) | gap | {"id": i % 10, "y": int(Y[i] > 0)} for i in range(10, 60)]
+    assert sr.fit(joined + again, "y", id="id").rows["used"] == 60
+
+
+def test_a_first_label_waits_though_its_row_is_in_a_later_chunk():
+    records = [row(0), *map(label, range(1, 60)), *map(row, range(1, 60))]
+    assert sr.fit(records, "y", id="id", chunk_rows=1).rows["skipped"]["joined to its row"] == 59
+
+
+def test_a_checkpoint_knows_a_repeat_of_a_whole_label(tmp_path, monkeypatch):
+    monkeypatch.setattr(Waiting, "without_past", lambda waiting: waiting)  # as when a run is stopped
+    for part in [*map(row, range(30)), *map(whole, range(30))], map(whole, range(60)):
+        run = sr.fit(list(part), "y", id="id", out=tmp_path / "m", resume=True)
+    assert run.rows["skipped"] == {"joined to its label": 30, "repeated label": 30}

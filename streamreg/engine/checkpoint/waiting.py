@@ -75,6 +75,7 @@ def _write_labels(waiting: Waiting) -> Document:
         "held_sizes": np.array([waiting.sizes.get(key, 0) for key in waiting.cells], np.int32),
         "in_every_row": None if strays.in_every_row is None else hex(strays.in_every_row),
         "in_labels": None if strays.in_labels is None else hex(strays.in_labels),
+        "in_sparse": hex(strays.in_sparse),
         "early_ids": list(waiting.early),
         "early_targets": np.array([label.target for label in early], np.float64),
         "early_weights": np.array([label.weight for label in early], np.float64),
@@ -83,7 +84,7 @@ def _write_labels(waiting: Waiting) -> Document:
         "doubted_features": [hex(features) for features in strays.doubted.values()],
         "past_ids": list(strays.past),
         "past_sizes": np.array([past.size for past in strays.past.values()], np.int32),
-        "past_targets": np.array([past.target for past in strays.past.values()], np.float64),
+        "past_checksums": np.array([past.checksum for past in strays.past.values()], np.int64),
     }
 
 
@@ -92,7 +93,7 @@ def _read_labels(document: Document, held_ids: list[str], waiting: Waiting) -> N
         return array(document[key]).tolist()
 
     def counts(key: str) -> list[int]:
-        return array(document[key], np.int32).tolist()
+        return array(document[key], np.int64).tolist()
 
     def features(key: str) -> int | None:
         return None if document[key] is None else int(document[key], 16)
@@ -100,12 +101,13 @@ def _read_labels(document: Document, held_ids: list[str], waiting: Waiting) -> N
     strays = waiting.strays
     waiting.sizes = dict(zip(held_ids, counts("held_sizes"), strict=True))
     strays.in_every_row, strays.in_labels = features("in_every_row"), features("in_labels")
+    strays.in_sparse = int(document["in_sparse"], 16)
     early_features = [int(text, 16) for text in document["early_features"]]
     early = map(EarlyLabel, values("early_targets"), values("early_weights"), early_features)
     waiting.early.update(zip(document["early_ids"], early, strict=True))
     doubted_features = [int(text, 16) for text in document["doubted_features"]]
     strays.doubted.update(zip(document["doubted_ids"], doubted_features, strict=True))
-    past = map(Past, counts("past_sizes"), values("past_targets"))
+    past = map(Past, counts("past_sizes"), counts("past_checksums"))
     strays.past.update(zip(document["past_ids"], past, strict=True))
 
 
