@@ -23,14 +23,21 @@ IDENTIFIER = "identifier"
 NEARLY_ALL = 0.95  # of an identifier's values are distinct
 
 JUDGED_LEVELS = 1000  # how many of a column's first levels it goes by
+_ROWS_TO_TELL_DISTINCT = 8  # fewer may all differ by chance
+_FEWEST_IN_A_SCALE = 20  # hours are a scale, and months are levels
+_MANY_CODES = 100
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(index|row|rownames?|unnamed: \d+)$)|[a-z]I[dD]$")
 _INDEX_NAME = re.compile(r"__null_dask_index__|__index_level_\d+__")
-# These three are matched without case, spaces or punctuation.
-_NUMBERED = "(number|num|nbr|nr|no|n|idx|index)"
-_ROW_NUMBER_NAME = re.compile(rf"row{_NUMBERED}|unnamed\d+|index|level0")
-_SERIAL_NAME = re.compile(rf"(serial|ser|sr|sl|s|record|rec|obs|observation|line|entry|case|seq|sequence){_NUMBERED}")
-_MAYBE_COUNTER_NAME = re.compile(r"|no|nr|nº|num|number|idx|obs|observation|record|seq|serial")
+# These four are matched without case, spaces or punctuation.
+_NUMBERED = "(number|num|nbr|nr|no|idx|index)"
+_ROW_NUMBER_NAME = re.compile(rf"row({_NUMBERED}|n)|unnamed\d+|index|level0")
+_SERIAL_NAME = re.compile(r"(serial|record|observation|line|entry|case|sequence)(number|num|nbr|nr|no|idx)")
+_MAYBE_COUNTER_NAME = re.compile(
+    r"|no|nr|nº|num|number|idx|obs|observation|record|seq|serial"
+    rf"|(serial|ser|sr|sl|s|record|rec|obs|observation|line|entry|case|seq|sequence)({_NUMBERED}|n)"
+)
+_CODE_NAME = re.compile(r"zip|postal|fips|geoid|^(plz|cep|zcta)|code\d*$")
 _REGION = re.compile(
     r"(?i)\b(apac|apj|emea|latam|lac|mena|mea|anz|asean|dach|row|eu|eur|sa|uk|jp|oce|oceania|asia|europe|africa"
     r"|pacific|australia|middle east|(latin|south|central) america)\b"
@@ -57,7 +64,7 @@ def has_values(column: pa.Array, vocabulary: Vocabulary) -> bool:
     return len(present(column, vocabulary)) > 0
 
 
-def kind_of(column: pa.Array, untyped: bool, vocabulary: Vocabulary, may_be_codes: bool = True) -> str:
+def kind_of(name: str, column: pa.Array, untyped: bool, vocabulary: Vocabulary, may_be_codes: bool = True) -> str:
     """`untyped` text comes from a format without types, such as CSV, and so may be numbers."""
     arrow_type = column.type
     if pa.types.is_nested(arrow_type):
@@ -74,7 +81,8 @@ def kind_of(column: pa.Array, untyped: bool, vocabulary: Vocabulary, may_be_code
         return TIME
     if not cells.is_text(arrow_type):
         return CATEGORY
-    if untyped and may_be_codes and _spells_codes(column, vocabulary):
+    is_padded = untyped and may_be_codes and _spells_codes(column, vocabulary)
+    if is_padded and not _is_quantity(name, column):
         return CATEGORY
     if untyped and cells.plain_numbers(column) is not None:
         return NUMBER
@@ -106,6 +114,24 @@ def _spells_codes(column: pa.Array, vocabulary: Vocabulary) -> bool:
         return False
     unpadded = spelling.matching(text, _shorter_than(width)).sum()
     return bool(4 * is_padded.sum() >= unpadded)  # a stray 05 among many a 5 is a slip
+
+
+def _is_quantity(name: str, column: pa.Array) -> bool:
+    """Whether padded digits fill a scale, as hours do, or hardly repeat, as readings do."""
+    if _has_id_name(name) or _CODE_NAME.search(_bare(name)):
+        return False
+    text = pc.utf8_trim_whitespace(cells.as_text(column))
+    digits = cells.select(text, spelling.matching(text, _DIGITS))
+    distinct = len(digits.unique())
+    if len(digits) >= _ROWS_TO_TELL_DISTINCT and distinct >= NEARLY_ALL * len(digits):
+        return True
+    if distinct >= _MANY_CODES and 2 * distinct > len(digits):
+        return True
+    values = np.unique(digits.cast(pa.float64()).to_numpy())
+    if len(values) < _FEWEST_IN_A_SCALE or not np.isfinite(values[-1]):
+        return False
+    steps = np.diff(values)
+    return bool(steps.mean() <= 2 * steps.min())
 
 
 def _shorter_than(width: int) -> str:
@@ -166,9 +192,8 @@ def unfit(name: str, column: pa.Array, kind: str, vocabulary: Vocabulary) -> str
         return None
     if kind == NUMBER and _counts_rows(name, column, vocabulary):
         return IDENTIFIER
-    has_id_name = _ID_NAME.search(name) or _SERIAL_NAME.fullmatch(_bare(name)) or is_row_number(name)
     # A column that is mostly empty identifies nothing, whatever its name.
-    named_as_id = bool(has_id_name) and 2 * len(present(column, vocabulary)) >= len(column)
+    named_as_id = _has_id_name(name) and 2 * len(present(column, vocabulary)) >= len(column)
     if kind == NUMBER and not named_as_id:
         return None
     text = present(column, vocabulary)
@@ -183,9 +208,18 @@ def unfit(name: str, column: pa.Array, kind: str, vocabulary: Vocabulary) -> str
         return "free text"
     if not nearly_all_distinct:
         return None
-    if named_as_id or len(text) >= 8 or spelling.matching(text, _UUID).all():  # a few rows may differ by chance
+    if named_as_id or len(text) >= _ROWS_TO_TELL_DISTINCT or spelling.matching(text, _UUID).all():
         return IDENTIFIER
     return None
+
+
+def _has_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name) or _SERIAL_NAME.fullmatch(_bare(name))) or is_row_number(name)
+
+
+def is_vague(name: str) -> bool:
+    """Whether the name suits a row counter and a measurement alike, as `number` and `Sn` do."""
+    return bool(_MAYBE_COUNTER_NAME.fullmatch(_bare(name))) and not _has_id_name(name)
 
 
 def is_row_number(name: str) -> bool:

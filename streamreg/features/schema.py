@@ -211,7 +211,7 @@ class Schema:
         dated = []
         for name in names:
             sample = _sample(batches, name)
-            if sample is not None and self._kind_of(sample) == TIME:
+            if sample is not None and self._kind_of(name, sample) == TIME:
                 dated.append(name)
         return dated[0] if len(dated) == 1 else None
 
@@ -290,16 +290,17 @@ class Schema:
         else:
             requested.update(self.features)
         as_levels = self._read_as_levels()
-        for name, declared in list(self.kinds.items()):
+        # Vague names come last, when it is known whether any other feature is left.
+        for name, declared in sorted(self.kinds.items(), key=lambda item: kinds.is_vague(item[0])):
             is_declared_category = declared == CATEGORY and name in self.categorical
             if declared != UNKNOWN and not is_declared_category:
                 continue
             sample = _sample(batches, name)
             if sample is None:
                 continue
-            kind = CATEGORY if is_declared_category else self._kind_of(sample)
+            kind = CATEGORY if is_declared_category else self._kind_of(name, sample)
             if name == self.target and isinstance(self.response, str):
-                kind = self._target_kind(self._kind_of(sample, may_be_codes=False))
+                kind = self._target_kind(self._kind_of(name, sample, may_be_codes=False))
             elif name not in requested and (reason := self._unfit(name, sample, kind)):
                 self._leave_out(name, reason)
                 continue
@@ -314,6 +315,8 @@ class Schema:
 
     def _unfit(self, name: str, sample: _Sample, kind: str) -> str | None:
         if name in self.recurring:
+            return None
+        if kind == NUMBER and len(self.recipes) == 1 and kinds.is_vague(name):
             return None
         return kinds.unfit(name, sample.values, kind, self.vocabulary)
 
@@ -343,8 +346,8 @@ class Schema:
         self.recipes = [recipe for recipe in self.recipes if recipe[0].label != name]
         del self.kinds[name]
 
-    def _kind_of(self, sample: _Sample, may_be_codes: bool = True) -> str:
-        return kinds.kind_of(sample.values, sample.untyped, self.vocabulary, may_be_codes)
+    def _kind_of(self, name: str, sample: _Sample, may_be_codes: bool = True) -> str:
+        return kinds.kind_of(name, sample.values, sample.untyped, self.vocabulary, may_be_codes)
 
     def _target_kind(self, kind: str) -> str:
         if kind == UNKNOWN:

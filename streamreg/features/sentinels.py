@@ -19,6 +19,7 @@ _FEWEST_VALUES = 4  # to tell what is ordinary
 _FAR = 5  # times the width of the ordinary values
 _FAR_IN_A_TAIL = 25  # the most that it takes on the long side of a skewed column
 _FAR_BELOW_ZERO = 1  # the same, for a negative code in a column with no other negative value
+_FAR_AMONG_PRICES = 100  # times the highest, for a positive code among values that end in 9 too
 
 
 class Span(NamedTuple):
@@ -27,6 +28,7 @@ class Span(NamedTuple):
     low: float
     median: float
     high: float
+    are_prices: bool  # whether most end as 49 and 24.99 do
 
 
 class Policy(NamedTuple):
@@ -41,11 +43,18 @@ def span_of(values: np.ndarray, earlier: Span | None = None) -> Span | None:
     ordinary = values[np.isfinite(values) & ~np.isin(values, _NOT_ORDINARY)]
     if earlier is not None:
         low, high = ordinary.min(initial=earlier.low), ordinary.max(initial=earlier.high)
-        return Span(float(low), earlier.median, float(high))
+        return earlier._replace(low=float(low), high=float(high))
     if len(ordinary) < _FEWEST_VALUES:
         return None
     median = np.sort(ordinary)[len(ordinary) // 2]
-    return Span(float(ordinary.min()), float(median), float(ordinary.max()))
+    return Span(float(ordinary.min()), float(median), float(ordinary.max()), _are_prices(ordinary))
+
+
+def _are_prices(values: np.ndarray) -> bool:
+    distinct = np.unique(values)
+    cents = np.round(distinct % 10 * 100)
+    ending_in_nine = np.count_nonzero((cents == 900) | np.isin(cents % 100, [90, 99]))
+    return bool(ending_in_nine >= 3 and 2 * ending_in_nine > len(distinct))
 
 
 def doubtful(values: np.ndarray, leading: Span | None, real: Collection[float]) -> np.ndarray | None:
@@ -64,7 +73,7 @@ def doubtful(values: np.ndarray, leading: Span | None, real: Collection[float]) 
 def advice(code: float) -> str:
     return (
         "is far from the column's other values, and may be a code for a missing one; "
-        f"give --na={code:.15g} if it is, or --real={code:.15g} if it is not"
+        f"give --na={code:.15g} if it is (in a new run, not a resumed one), or --real={code:.15g} if it is not"
     )
 
 
@@ -75,6 +84,8 @@ def _is_far(code: float, span: Span) -> bool:
         return False
     if code > 0 and not width:  # a column of zeros has not shown how large its other values are
         return False
+    if code > 0 and span.are_prices:
+        return code > _FAR_AMONG_PRICES * span.high
     if code < 0 <= span.low:
         return gap > _FAR_BELOW_ZERO * width
     other_side = span.median - span.low if code > span.high else span.high - span.median
