@@ -38,9 +38,16 @@ class Policy(NamedTuple):
     refuses: bool  # whether any other makes a bad row, or is only told of
 
 
+def _has_ordinary_extremes(values: np.ndarray) -> bool:
+    """All that clean rows cost. A code that lies between ordinary values raises no doubt."""
+    return _SUSPECT_EXTREMES.isdisjoint([np.fmin.reduce(values), np.fmax.reduce(values)])
+
+
 def span_of(values: np.ndarray, earlier: Span | None = None) -> Span | None:
     """None if there are too few values to tell."""
-    ordinary = values[np.isfinite(values) & ~np.isin(values, _NOT_ORDINARY)]
+    ordinary = values[np.isfinite(values)]
+    if len(ordinary) and not _has_ordinary_extremes(ordinary):
+        ordinary = ordinary[~np.isin(ordinary, _NOT_ORDINARY)]
     if earlier is not None:
         low, high = ordinary.min(initial=earlier.low), ordinary.max(initial=earlier.high)
         return earlier._replace(low=float(low), high=float(high))
@@ -61,7 +68,7 @@ def doubtful(values: np.ndarray, leading: Span | None, real: Collection[float]) 
     """A mask of the codes that lie far from both the leading rows and these, or None. `real` ones are no codes."""
     if leading is None and len(values) <= _FEWEST_VALUES:
         return None
-    if _SUSPECT_EXTREMES.isdisjoint([np.fmin.reduce(values), np.fmax.reduce(values)]):  # all that clean rows cost
+    if _has_ordinary_extremes(values):
         return None
     codes = np.unique(values[np.isin(values, _CODES)]).tolist()
     codes = [code for code in codes if not any(math.isclose(code, value, rel_tol=1e-7) for value in real)]
