@@ -18,6 +18,7 @@ NOT_NUMBERS = MISSING | {
 TRUE = frozenset(["true", "yes", "wahr", "vrai", "verdadero"])
 FALSE = frozenset(["false", "no", "falsch", "faux", "falso"])
 AMBIGUOUS = "?"
+_SAME_SIZE = 10  # the most that numbers of one size differ by, as a factor
 
 _SPACES = " \u00a0\u202f\u2009"
 CURRENCY = "[$€£¥₹]"
@@ -143,9 +144,19 @@ def _points_may_group(text: pa.Array) -> bool:
     is_padded = matching(text, r"\.\d\d0$").any()  # and then 95 would be 95.000
     if is_padded and matching(text, r"^[+-]?[1-9]\d\d?$").any():
         return True
-    has_hundreds = matching(text, r"^[+-]?[1-9]\d\d$")
+    hundreds = _sizes(text, r"^[+-]?[1-9]\d\d$")
+    pointed = _sizes(text, r"^[+-]?\d+\.\d{3}$")
+    if not hundreds:
+        return False
+    if pointed and max(hundreds) < _SAME_SIZE * min(pointed):  # as thousands, they would be a hundredfold apart
+        return False
     has_fractional_hundreds = matching(text, r"\d{3}\.").any()
-    return bool(has_hundreds.sum() > 1 or (has_hundreds.any() and not has_fractional_hundreds))
+    return len(hundreds) > 1 or not has_fractional_hundreds
+
+
+def _sizes(text: pa.Array, pattern: str) -> list[float]:
+    cells = text.filter(pc.match_substring_regex(text, pattern))
+    return [abs(float(cell)) for cell in cells.to_pylist()]
 
 
 def _mark_from_context(text: pa.Array, shown_marks: set[str], delimiter: str | None) -> str:

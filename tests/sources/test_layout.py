@@ -120,3 +120,75 @@ def test_a_total_that_adds_up_is_predicted_but_not_learned(write):
     path = write("k,x,y\n" + rows("c{i},{x},{y}") + "Total,15,20\n")
     run = sr.solve(path, "y", features=["x"])
     assert (run.rows["used"], len(run.predict(path))) == (5, 6)
+
+
+EIGHT = "".join(f"{'ab'[i % 2]},{i},{20 * i}\n" for i in range(1, 9))
+
+
+@pytest.mark.parametrize(
+    ("body", "footer"),
+    [
+        ("a,0.1,100\nb,0.3,250\na,0.2,170\nb,0.5,400\n", "Total,0.33,920\n"),
+        ("a,1,2\nb,2,4\na,3,6\nb,4,8\n", "Total,,20\n"),
+        ("a,1,-30\nb,2,50\na,4,20\nb,5,-10\na,3,5\nb,7,4\n", "Total,9,39\n"),
+        (rows("a,{x},({y})"), "Total,9,(20)\n"),
+        (rows("a,{x}%,{y}%"), "Total,15%,20%\n"),
+        (EIGHT, "Average,,90\n"),
+        (EIGHT, "Average,7,90\n"),
+        (EIGHT, "Total,,1\n"),
+        (EIGHT, "All,4.5,90\n"),
+        (EIGHT, "Total,36,720\nAverage,,7.7\n"),
+        (EIGHT, "Total,36,720\nAverage,1,7.7\n"),
+        (EIGHT * 20_000, "Average,4.5,90\n"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_total_is_not_learned(write, body, footer):
+    path = write("k,x,y\n" + body + footer)
+    run = sr.solve(path, "y", features=["x"])
+    assert run.rows["read"] == body.count("\n")
+    assert len(run.predict(path)) == (body + footer).count("\n")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        EIGHT + "Total,9,170\n",
+        "a,0,1\nb,1,5\nc,2,2\nTotal,3,4\n",
+        EIGHT + "Average,2,30\nAverage,3,90\n",
+        "ALL,1,2\n" + EIGHT + "ALL,,30\n",
+        EIGHT * 20_000 + "Average,2,30\nAverage,3,90\n",
+    ],
+    ids=lambda text: text[-24:],
+)
+def test_a_row_named_like_a_total_is_kept_with_a_note(write, body):
+    run = sr.solve(write("k,x,y\n" + body), "y", features=["x"])
+    assert run.rows["read"] == body.count("\n")
+    assert "is data; remove it if it is a total" in run.read_as[-1]
+
+
+@pytest.mark.parametrize(
+    ("row", "options"),
+    [
+        ("c,closed,closed", {"na": ["closed"]}),
+        ("a,closed,shut", {"na": ["closed", "shut"]}),
+        ("c,error,error", {"on_error": "skip"}),
+    ],
+)
+def test_words_below_a_blank_line_need_not_be_a_header(write, row, options):
+    run = sr.solve(write(f"k,x,y\n{EIGHT}\n{row}\n{EIGHT}"), "y", **options)
+    assert (run.rows["read"], run.rows["used"]) == (17, 16)
+
+
+def test_years_are_a_header_only_over_other_numbers(write):
+    years = "".join(f"n{i},{1990 + i},{1995 + i}\n" for i in range(9))
+    batch = "\n# second batch\nk,2001,2004\nm,2003,2009\n"
+    assert sr.solve(write("k,x,y\n" + years + batch), "y", features=["x"]).rows["used"] == 11
+    with pytest.raises(sr.StreamregError, match="a second table begins"):
+        sr.solve(write(f"k,x,y\n{EIGHT}\nSales\nk,2001,2004\n{EIGHT}"), "y")
+
+
+@pytest.mark.parametrize("values", [[99.125, 100, 101.375, 98.625, 102], [950.125, 980, 975.375, 902]])
+def test_three_decimals_beside_whole_numbers_of_their_size(write, values):
+    run = sr.solve(write("x,y\n" + "".join(f"{x},{2 * x:.4f}\n" for x in values)), "y")
+    assert run.reference.coef["x"] == pytest.approx(2)

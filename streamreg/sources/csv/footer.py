@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from streamreg.sources import scan
 from streamreg.sources.csv.dialect import Dialect, cells_of, first_rows, looks_numeric, squeezed
 from streamreg.sources.csv.records import find_records
-from streamreg.sources.csv.totals import cannot_be_data, has_total_label, sums_up
+from streamreg.sources.csv.totals import cannot_be_data, sums_up, total_label
 
 FOOTER_BYTES = 1 << 14  # at most
 _REMARK = re.compile(r"^[*©#_†]|: ")
@@ -15,35 +16,48 @@ _ENDS_IN_BLANK_LINE = re.compile(rb"\n[\s,;|]*\n$")
 _QUOTED_NOTE = re.compile(rb'"(?:[^"]|"")*"[,;|\t ]*(\r?\n|\Z)')
 
 
-def footer_start(data: bytes, dialect: Dialect, opening: bytes, keep_totals: bool = False) -> int:
+class Footer(NamedTuple):
+    start: int
+    kept_label: str | None = None  # of a last row that is named like a total, but is data
+
+
+def find_footer(data: bytes, dialect: Dialect, opening: bytes, keep_totals: bool = False) -> Footer:
     """Where the footer begins in `data`, the last records of a file. `opening` is the start of its rows.
 
     With `keep_totals`, a total that can be read as a row is one, even if it adds up.
     """
     width = len(dialect.names)
     if width <= 1:
-        return len(data)
+        return Footer(len(data))
     first_cells = _cells(opening[:FOOTER_BYTES], dialect, most_rows=20)
     rows_start_with_numbers = _start_with_numbers(first_cells)
     footer = end = len(data)
     is_in_doubt = False  # about the lines between this one and the footer
+    kept_labels: list[str] = []
     for start, is_broken in reversed(list(_last_records(data, dialect))):
         record, end = data[start:end], start
         if is_broken:
             break
         cells = cells_of(record, dialect)
         if not cells:
-            if footer < len(data) and not is_in_doubt:  # a blank line above a note
+            if footer < len(data) and not is_in_doubt and not kept_labels:  # a blank line above a note
                 footer = start
             continue
-        if len(cells) == width and has_total_label(cells):
-            if is_in_doubt:
+        if len(cells) == width and (label := total_label(cells)):
+            if is_in_doubt or label in kept_labels:
                 break
             in_footer = cannot_be_data(cells, dialect)
             if not in_footer and not keep_totals:
                 is_whole_file = opening == data
-                above = data[:start] if is_whole_file else opening
-                in_footer = sums_up(cells, _cells(above, dialect, most_rows=len(above)), is_whole_file)
+                rows = _cells(data[:start] if is_whole_file else opening, dialect, most_rows=len(opening))
+                if not is_whole_file:  # a level may first appear late
+                    rows += [row for row in _cells_before(data, start, dialect) if total_label(row)]
+                in_footer = sums_up(cells, rows, is_whole_file)
+            if not in_footer and not keep_totals:  # unless a total stands above it
+                kept_labels.append(label)
+                continue
+        elif kept_labels:
+            break
         else:
             below_blank_line = bool(_ENDS_IN_BLANK_LINE.search(data[max(start - 256, 0) : start]))
             if dialect.delimiter == " " and rows_start_with_numbers and not any(map(looks_numeric, cells)):
@@ -57,8 +71,9 @@ def footer_start(data: bytes, dialect: Dialect, opening: bytes, keep_totals: boo
         if not in_footer:
             break
         is_in_doubt = False
+        kept_labels.clear()
         footer = start
-    return footer
+    return Footer(footer, kept_labels[0] if kept_labels else None)
 
 
 def _last_records(data: bytes, dialect: Dialect) -> Iterator[tuple[int, bool]]:
@@ -82,6 +97,11 @@ def _cells(data: bytes, dialect: Dialect, most_rows: int) -> list[list[str]]:
     if dialect.aligned:
         data = squeezed(data)
     return [row.cells for row in first_rows(data.decode(errors="replace"), dialect.delimiter, most_rows)]
+
+
+def _cells_before(data: bytes, end: int, dialect: Dialect) -> list[list[str]]:
+    start = data.rfind(b"\n", 0, max(end - FOOTER_BYTES, 0)) + 1
+    return _cells(data[start:end], dialect, most_rows=FOOTER_BYTES)
 
 
 def _start_with_numbers(rows: list[list[str]]) -> bool:

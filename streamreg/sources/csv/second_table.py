@@ -13,6 +13,7 @@ from streamreg.sources.csv.records import Records, find_records
 
 _MOST_CHECKS = 1000
 _MOST_TITLES = 5
+_NEARBY_ROWS = 50  # on each side
 
 
 def check_one_table(data: bytes, dialect: Dialect, name: str, first_line: int) -> None:
@@ -53,7 +54,8 @@ def _is_new_header(data: bytes, records: Records, index: int, dialect: Dialect) 
         return False
     above = _lines_between(data, records, index, dialect)
     if values:
-        return len(values) > 1 and "" in above and any(above)
+        is_below_title = "" in above and any(above)
+        return len(values) > 1 and is_below_title and not _is_row(cells, data, records, index, dialect)
     if list(map(tidy, cells)) == dialect.names:  # as in files that were joined, unless it has a new title
         return any(title and title[0] != "#" and title not in dialect.titles for title in above)
     below = cells_of(records.text(data, index + 1), dialect)
@@ -64,7 +66,31 @@ def _is_new_header(data: bytes, records: Records, index: int, dialect: Dialect) 
     over_numbers = [cells[column] for column in dialect.numeric]
     # One word among numbers may be a bad value, unless the other cells head numbers too or a title stands above.
     words = sum(map(is_word, over_numbers))
-    return words > 1 or (words == 1 and (len(above) > 1 or above == [""]))
+    has_names = words > 1 or (words == 1 and (len(above) > 1 or above == [""]))
+    return has_names and not _is_row(cells, data, records, index, dialect)
+
+
+def _is_row(cells: list[str], data: bytes, records: Records, index: int, dialect: Dialect) -> bool:
+    """Whether what looks like a header repeats a name, holds a level, or has its years in columns of years."""
+    if len(cells) != len(dialect.names):
+        return False
+    named = {column: cell for column, cell in enumerate(cells) if not is_gap(cell)}
+    if len(set(named.values())) < len(named):
+        return True
+    nearby = range(max(index - _NEARBY_ROWS, 0), min(index + _NEARBY_ROWS, len(records.ends)))
+    lines = (cells_of(records.text(data, other), dialect) for other in nearby)
+    # Other headers hold the same words, and show nothing.
+    rows = [row for row in lines if len(row) == len(cells) and row != cells and _has_only_values(row, dialect)]
+    texts = [column for column in named.keys() - dialect.numeric if named[column] != dialect.names[column]]
+    if any(row[column] == named[column] for row in rows for column in texts):
+        return True
+    years = [column for column, cell in named.items() if is_year(cell)]
+    year_counts = [sum(is_year(row[column]) for row in rows) for column in years]
+    return bool(years) and 2 * min(year_counts) > len(rows)
+
+
+def _has_only_values(cells: list[str], dialect: Dialect) -> bool:
+    return not any(is_word(cells[column]) for column in dialect.numeric)
 
 
 def _lines_between(data: bytes, records: Records, index: int, dialect: Dialect) -> list[str]:

@@ -1,18 +1,24 @@
 """Whether a last row named Total, ALL or the like is a total. It is data unless its cells show otherwise."""
 
+import math
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
+from streamreg.sources.csv.body import is_gap
 from streamreg.sources.csv.dialect import Dialect
 
 _LABEL_CELLS = 3  # a total's label is among the first cells
 _ROUNDING = 0.005  # of a sum whose terms were rounded, relative
-_FEWEST_ROWS = 3  # with fewer, any row may be the sum of the others
-_FEWEST_ROWS_FOR_ONE_SUM = 5  # with fewer, all columns must add up
+_COARSEST_MEAN = 0.05  # relative; rounded further, a mean is like any value of its column
+_STANDARD_ERRORS = 4  # between a column's mean and that of its first rows
+_FEWEST_ROWS = 3  # with fewer, all columns must add up
 _FAR_BEYOND = 20  # times the largest value
 _TOTAL = re.compile(r"((grand )?totals?|sum(me)?|average|mean|all|(ins)?gesamt):?", re.IGNORECASE)
 _MEAN = re.compile("average|mean", re.IGNORECASE)
+_NEGATIVE = re.compile(r"^\((.*)\)$|^(.*)-$|^[−–](.*)$")
 
 
 class _Claim(NamedTuple):
@@ -24,10 +30,19 @@ class _Claim(NamedTuple):
 
     def is_sum(self) -> bool:
         total = sum(self.values)
-        return abs(self.stated - total) <= _ROUNDING * abs(total)
+        has_terms = np.count_nonzero(self.values) > 1
+        return bool(has_terms) and abs(self.stated - total) <= _ROUNDING * abs(total)
 
-    def is_mean(self) -> bool:
-        return abs(self.stated - sum(self.values) / len(self.values)) <= self.rounding
+    def is_next_count(self) -> bool:
+        """As 3 is after 0, 1 and 2, whose sum it is by chance."""
+        return bool((np.diff([*self.values, self.stated]) == 1).all())
+
+    def is_mean(self, standard_errors: float = 0) -> bool:
+        if len(set(self.values)) == 1:  # constants agree by chance
+            return False
+        rounding = min(self.rounding, _COARSEST_MEAN * abs(self.stated))
+        sampling = standard_errors * np.std(self.values) / math.sqrt(len(self.values))
+        return bool(abs(self.stated - np.mean(self.values)) <= rounding + sampling)
 
     def is_beyond(self, times: float) -> bool:
         return abs(self.stated) > times * max(map(abs, self.values))
@@ -37,8 +52,8 @@ class _Claim(NamedTuple):
         return self.is_beyond(_FAR_BEYOND) and abs(self.stated) >= (1 - _ROUNDING) * abs(sum(self.values))
 
 
-def has_total_label(cells: list[str]) -> bool:
-    return any(_TOTAL.fullmatch(cell.strip()) for cell in cells[:_LABEL_CELLS])
+def total_label(cells: list[str]) -> str | None:
+    return next(filter(_TOTAL.fullmatch, map(str.strip, cells[:_LABEL_CELLS])), None)
 
 
 def cannot_be_data(cells: list[str], dialect: Dialect) -> bool:
@@ -47,25 +62,38 @@ def cannot_be_data(cells: list[str], dialect: Dialect) -> bool:
 
 
 def sums_up(cells: list[str], rows: list[list[str]], are_all_rows: bool) -> bool:
-    """Whether `cells` agree with the `rows` above them too well for chance. Those may be only the first rows."""
-    while rows and has_total_label(rows[-1]):  # the other lines of the footer
+    """Whether `cells` are a summary of the `rows` above them, which may be only some of the rows."""
+    label = total_label(cells)
+    while rows and total_label(rows[-1]) not in (None, label):  # the other lines of the footer
         rows = rows[:-1]
-    if len(rows) < _FEWEST_ROWS or any(map(has_total_label, rows)):
+    if not rows or any(map(total_label, rows)):  # the label is a level
         return False
-    says_mean = _MEAN.search(" ".join(cells[:_LABEL_CELLS])) is not None
+    if _is_lone_figure(cells):
+        return True
+    says_mean = _MEAN.match(label or "") is not None
     for thousands in ",.":
         claims = _claims(cells, rows, thousands)
-        if not are_all_rows:
+        if not are_all_rows and says_mean:
+            agrees = any(claim.is_mean(_STANDARD_ERRORS) for claim in claims)
+        elif not are_all_rows:
             agrees = any(claim.holds_part() for claim in claims)
+        elif len(rows) < _FEWEST_ROWS:
+            agrees = len(claims) > 1 and all(claim.is_sum() for claim in claims)
         elif says_mean:
-            agrees = len(claims) > 1 and all(claim.is_mean() for claim in claims)
+            agrees = any(claim.is_mean() for claim in claims)
         else:
-            all_add_up = len(claims) > 1 and all(claim.is_sum() for claim in claims)
-            one_stands_out = any(claim.is_sum() and claim.is_beyond(1) for claim in claims)
-            agrees = all_add_up or (one_stands_out and len(rows) >= _FEWEST_ROWS_FOR_ONE_SUM)
+            has_sum = any(claim.is_sum() and not claim.is_next_count() for claim in claims)
+            all_are_means = len(claims) > 1 and all(claim.is_mean() for claim in claims)
+            agrees = has_sum or all_are_means
         if agrees:
             return True
     return False
+
+
+def _is_lone_figure(cells: list[str]) -> bool:
+    """Beside the label stand blanks and one value at most, so the row lacks either its target or all its features."""
+    filled = sum(not is_gap(cell) for cell in cells)
+    return filled <= 2 and "" in cells
 
 
 def _claims(cells: list[str], rows: list[list[str]], thousands: str) -> list[_Claim]:
@@ -73,17 +101,19 @@ def _claims(cells: list[str], rows: list[list[str]], thousands: str) -> list[_Cl
     claims = []
     for index, cell in enumerate(cells):
         stated = _number(cell, thousands)
-        if not stated:  # zeros agree by chance, as constants do
+        if not stated:  # zeros agree by chance
             continue
         numbers = (_number(row[index], thousands) for row in rows if len(row) > index)
         values = [value for value in numbers if value is not None]
         places = sum(map(str.isdigit, cell.partition(decimal)[2]))
-        if len(set(values)) > 1:
+        if values:
             claims.append(_Claim(stated, 0.51 * 10.0**-places, values))
     return claims
 
 
 def _number(cell: str, thousands: str) -> float | None:
+    bare = re.sub(rf"[\s$€£¥₹%'’{thousands}]", "", cell).replace(",", ".")
     with suppress(ValueError):
-        return float(re.sub(rf"[\s$€£'{thousands}]", "", cell).replace(",", "."))
+        number = float(_NEGATIVE.sub(r"-\1\2\3", bare))
+        return number if math.isfinite(number) else None
     return None

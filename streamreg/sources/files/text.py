@@ -16,7 +16,7 @@ from streamreg.sources import scan
 from streamreg.sources.base import Piece, Reading, Request
 from streamreg.sources.csv.decimals import find_decimals
 from streamreg.sources.csv.dialect import Dialect
-from streamreg.sources.csv.footer import FOOTER_BYTES, footer_start
+from streamreg.sources.csv.footer import FOOTER_BYTES, find_footer
 from streamreg.sources.csv.header import check_header, find_header
 from streamreg.sources.csv.piece import CsvPiece
 from streamreg.sources.csv.records import find_records
@@ -275,7 +275,9 @@ class Text:
         if self.dialect is None:
             return
         data = self.buffer.data
-        start = footer_start(data, self.dialect, opening, keep_totals=request.predicting)
+        start, kept_label = find_footer(data, self.dialect, opening, keep_totals=request.predicting)
+        if kept_label:
+            self.notes.append(f"the last row, {kept_label!r}, is data; remove it if it is a total")
         if lines := data[start:].strip(b" \t\r\n,;|").splitlines():
             first = excerpt(lines[0].decode(errors="replace"))
             self.notes.append(f"{len(lines)} line(s) of notes below the data, from {first}")
