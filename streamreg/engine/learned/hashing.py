@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from streamreg.core.jit import kernel
 from streamreg.features import cells, kinds
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Batch, folded
@@ -11,6 +12,7 @@ from streamreg.sources.base import Batch, folded
 # The low bits are of the target and the others of the features, since new rows may well repeat the features.
 TARGET_BITS = np.uint64(16)
 _HALF = np.uint64(32)
+_SIGN, _INFINITY = np.array([-0.0, np.inf]).view(np.uint64)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _ZERO = np.uint64(0x5851F42D4C957F2D)  # sets the number 0 apart from a missing value
 
@@ -48,9 +50,18 @@ def _codes(column: pa.Array, name: str, batch: Batch, schema: Schema) -> np.ndar
 
 
 def _number_codes(values: np.ndarray) -> np.ndarray:
-    codes = values.view(np.uint64) ^ _ZERO
-    codes ^= codes >> _HALF
-    codes[np.isnan(values)] = 0
+    bits = values.view(np.uint64)
+    bits.flags.writeable = False  # as Arrow's are, so that the kernel is compiled once
+    return _codes_of_bits(bits)
+
+
+@kernel
+def _codes_of_bits(bits: np.ndarray) -> np.ndarray:
+    codes = np.empty(len(bits), np.uint64)
+    for i in range(len(bits)):
+        code = bits[i] ^ _ZERO
+        is_nan = bits[i] & ~_SIGN > _INFINITY
+        codes[i] = np.uint64(0) if is_nan else code ^ code >> _HALF
     return codes
 
 
