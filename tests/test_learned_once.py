@@ -10,6 +10,7 @@ import pytest
 from support import assert_same, lines_in, started, table, wait_for
 
 import streamreg as sr
+from streamreg.engine.learned.sieve import Sieve
 
 FRAME = table(900)
 
@@ -135,3 +136,76 @@ def test_served_predictions_outlive_kills(tmp_path):
         assert served.read_text().startswith(before)
         assert lines_in(served) == 50 * number + 1
         before = served.read_text()
+
+
+def machines(day, faults=(), rows=200):
+    numbers = np.arange(rows)
+    return pd.DataFrame({"date": f"2024-01-{day + 1:02d}", "x": numbers * 3.5, "y": np.isin(numbers, faults) * 1.0})
+
+
+DAYS = {
+    "quiet": machines,
+    "one fault": lambda day: machines(day, [7] if day in (0, 3) else [], 24),
+    "rare faults": lambda day: machines(day, [day + 20, day + 90]),
+    "same counts": lambda day: machines(day, rows=12).assign(y=np.arange(12) // 3),
+    "one row": lambda day: machines(day, rows=1),
+}
+
+
+@pytest.mark.parametrize("kind", DAYS)
+def test_daily_files_of_the_same_cases_are_new(resume, folder, kind):
+    for day in range(4):
+        (frame := DAYS[kind](day)).to_csv(folder / f"{day}.csv", index=False)
+        assert resume(folder, features=["x"]).rows["read"] == len(frame) * (day + 1)
+
+
+def test_daily_tables_with_a_rare_target_are_new(resume):
+    for day in range(4):
+        assert resume(DAYS["rare faults"](day), features=["x"]).rows["read"] == 200 * (day + 1)
+
+
+def test_a_table_that_grows_by_quiet_days(resume):
+    for days in range(1, 5):
+        assert resume(pd.concat(map(machines, range(days))), features=["x"]).rows["read"] == 200 * days
+
+
+@pytest.mark.parametrize("names", [(None, None), ("a.csv", "a.csv"), ("a.csv", "b.csv")])
+def test_a_quiet_day_in_place_of_another_needs_the_flag(resume, folder, names):
+    def source(day):
+        if names[day] is None:
+            return machines(day)
+        machines(day).to_csv(folder / names[day], index=False)
+        return folder / names[day]
+
+    resume(source(0), features=["x"])
+    with pytest.raises(sr.StreamregError, match="--overlap"):
+        resume(source(1), features=["x"])
+    assert resume(source(1), features=["x"], overlap="learn").rows["read"] == 400
+
+
+@pytest.mark.parametrize(("overlap", "rows"), [(None, 900), ("learn", 1800)])
+def test_a_copy_beside_its_file(resume, folder, overlap, rows):
+    FRAME.to_parquet(folder / "a.parquet")
+    resume(folder)
+    FRAME.to_csv(folder / "b.csv", index=False)
+    assert resume(folder, overlap=overlap).rows["read"] == rows
+
+
+@pytest.mark.parametrize(("overlap", "rows"), [("skip", 300), ("learn", 600)])
+def test_a_dask_frame_that_was_learned_without_a_ledger(resume, monkeypatch, overlap, rows):
+    first, second, grown = (dd.from_pandas(part, 1) for part in (FRAME[:300], FRAME[300:600], FRAME[300:]))
+    with monkeypatch.context() as patch:
+        patch.setattr("streamreg.engine.learned.sieve.TABLE_KEYS", ())
+        patch.setattr(Sieve, "commit", lambda _: None)
+        resume(first)
+    assert resume(first).rows["read"] == 300
+    with pytest.raises(sr.StreamregError, match="--overlap"):
+        resume(second)
+    assert resume(second, overlap=overlap).rows["read"] == rows
+    assert resume(grown).rows["read"] == rows + 300
+
+
+def test_targets_that_moved_to_other_rows_are_new(resume):
+    for day in range(2):
+        ranks = np.random.default_rng(day).permutation(200)
+        assert resume(machines(day).assign(y=ranks), features=["x"]).rows["read"] == 200 * (day + 1)

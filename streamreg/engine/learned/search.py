@@ -12,6 +12,7 @@ from streamreg.engine.learned.hashing import TARGET_BITS
 from streamreg.engine.ledger import MODULUS, WINDOW_ROWS, Stretch, digest_of
 
 _SHIFT = int(TARGET_BITS)
+_TARGET_MASK = (1 << _SHIFT) - 1
 _MOST_PLACES = 64  # that are noted for one hash; a row that is more common proves nothing
 _SAMPLE_ROWS = 1 << 16
 # Equal rows are no accident if so many of them differ, or if they change so often from one to the next.
@@ -81,7 +82,8 @@ class Search:
             if found is not None:
                 matches.append(Match(start, start + found.rows, found))
                 heapq.heappush(starts, start + found.rows)
-                could_recur_by_chance = len(set(found.spaced)) < _TELLING_ROWS
+                has_few_values = len(set(found.spaced)) < _TELLING_ROWS
+                could_recur_by_chance = has_few_values or not self.has_varied_targets(Span(start, start + found.rows))
                 if id(found) in once or could_recur_by_chance:
                     candidates[:] = [stretch for stretch in candidates if stretch is not found]
         return matches
@@ -92,11 +94,16 @@ class Search:
             return False
         return digest_of(rows) == stretch.digest
 
+    def _window(self, span: Span) -> np.ndarray:
+        return self.hashes[span.start : min(span.end, span.start + WINDOW_ROWS)]
+
     def is_telling(self, span: Span) -> bool:
         """Whether these rows are too varied to equal learned ones by chance."""
-        rows = self.hashes[span.start : min(span.end, span.start + WINDOW_ROWS)]
-        changes = np.count_nonzero(rows[1:] != rows[:-1])
-        return bool(changes >= _TELLING_CHANGES) or len(np.unique(rows)) >= _TELLING_ROWS
+        return _varies(self._window(span))
+
+    def has_varied_targets(self, span: Span) -> bool:
+        """Whether the same cases, observed anew, would not have had these targets again."""
+        return _varies(self._window(span) & np.uint64(_TARGET_MASK))
 
     def has_common_rows(self) -> bool:
         """Whether rows repeat here anyway, so that a few familiar ones mean nothing."""
@@ -106,12 +113,17 @@ class Search:
         """Whether the span holds just the rows of these stretches, in any order."""
         if span.end - span.start != sum(stretch.rows for stretch in stretches):
             return False
-        return int(self.hashes[span.start : span.end].sum()) == sum(stretch.total for stretch in stretches) % MODULUS
+        if int(self.hashes[span.start : span.end].sum()) != sum(stretch.total for stretch in stretches) % MODULUS:
+            return False
+        # The sum is also the same if the targets have only moved to other rows.
+        absent = np.array([probe for stretch in stretches for probe in stretch.probes().values()], np.uint64)
+        for start in range(span.start, span.end, WINDOW_ROWS):
+            absent = absent[~np.isin(absent, self._window(Span(start, span.end)))]
+        return not len(absent)
 
     def is_varied(self, span: Span) -> bool:
         """Whether so many rows differ that other rows would not have the same counts by chance."""
-        rows = self.hashes[span.start : min(span.end, span.start + WINDOW_ROWS)]
-        return len(np.unique(rows)) >= _TELLING_CHANGES
+        return len(np.unique(self._window(span))) >= _TELLING_CHANGES
 
     def resembling(self, stretch: Stretch, gaps: list[Span]) -> Span | None:
         """Where in the `gaps` much of a stretch seems to be: changed, cut or in another order."""
@@ -160,6 +172,17 @@ class Search:
                 if np.count_nonzero(self.hashes[start + rows] != expected) <= 1:
                     return Span(start, start + stretch.rows)
         return None
+
+
+def _varies(values: np.ndarray) -> bool:
+    changes = np.count_nonzero(values[1:] != values[:-1])
+    return bool(changes >= _TELLING_CHANGES) or len(np.unique(values)) >= _TELLING_ROWS
+
+
+def has_steady_target(stretch: Stretch) -> bool:
+    """Whether seven rows in eight have the same target."""
+    targets = Counter(probe & _TARGET_MASK for probe in stretch.probes().values())
+    return 8 * max(targets.values()) >= 7 * targets.total()
 
 
 def _lies_in(row: int, spans: list[Span]) -> bool:

@@ -11,15 +11,13 @@ import numpy as np
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.learned.hashing import row_hashes
 from streamreg.engine.learned.search import Span, between
-from streamreg.engine.learned.survey import Hashed, Survey
+from streamreg.engine.learned.survey import TABLE_KEYS, Hashed, Survey, lacks_dask_rows
 from streamreg.engine.ledger import Stretch
 from streamreg.engine.reader import Arrival, Reader
 from streamreg.engine.state import State
 from streamreg.features import cells
 from streamreg.sources.base import Batch, Piece
 from streamreg.sources.position import HELD_LINE, Position
-
-_TABLE_KEYS = ("table:", "dask:")  # marks that rest on a sample or a name, where the ledger knows each row
 
 
 @dataclass
@@ -79,15 +77,17 @@ class Sieve:
         state.notes.pop("known", None)
         state.read_as = [note for note in state.read_as if note != HELD_LINE]
         position = Position(dict(state.position.marks))
-        if not ledger.stretches:
+        marked = set(position.marks)
+        lacks_rows = lacks_dask_rows(ledger, marked)
+        if not ledger.stretches and not lacks_rows:
             return position
         decoder = self.reader.decoder(state.encoder.schema, Purpose.REVISIT)
         intact, rewritten = self.reader.source.check_marks(decoder.request, position)
         if ledger.rows < state.tally.used:
             rewritten = {}  # some rows were learned without a ledger, so such a file stays refused
         position.advance(dict.fromkeys(rewritten))
-        survey = Survey(ledger, intact, rewritten, self.overlap)
-        if survey.stretches:
+        survey = Survey(ledger, marked, intact, rewritten, self.overlap)
+        if survey.stretches or lacks_rows:
             with suppress(_Stopped):
                 self._known = survey.known_rows(self._hashed(position))
         return position
@@ -106,7 +106,7 @@ class Sieve:
         piece, read = arrival.piece, arrival.result
         source = _source_of(piece)
         self._pending = []
-        if source.startswith(_TABLE_KEYS) and source not in position.marks:  # older files have only the mark
+        if source.startswith(TABLE_KEYS) and source not in position.marks:  # older files have only the mark
             piece.marks = {}
         if read is None:
             return arrival

@@ -1,6 +1,7 @@
 """A resumed run's look at its source, before it learns: which rows are known, and which are in doubt."""
 
 import bisect
+import itertools
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,9 +11,12 @@ import numpy as np
 
 from streamreg.core import atomic
 from streamreg.core.errors import StreamregError
-from streamreg.engine.learned.search import Match, Search, Span, between, joined
+from streamreg.engine.learned.search import Match, Search, Span, between, has_steady_target, joined
 from streamreg.engine.ledger import Ledger, Stretch
 from streamreg.sources.position import Rewritten
+
+_DASK_KEY = "dask:"
+TABLE_KEYS = ("table:", _DASK_KEY)  # marks that rest on a sample or a name, where the ledger knows each row
 
 
 class Hashed(NamedTuple):
@@ -29,11 +33,20 @@ class _Part(NamedTuple):
     span: Span
 
 
-class Survey:
-    """`intact` are the keys of files that still start as they did. `rewritten` has the names of the others, by key."""
+def lacks_dask_rows(ledger: Ledger, marked: set[str]) -> bool:
+    """Whether a Dask frame was learned without a ledger, and none has been decided on since."""
+    is_noted = any(stretch.source.startswith(_DASK_KEY) for stretch in ledger.stretches)
+    return not is_noted and any(key.startswith(_DASK_KEY) for key in marked)
 
-    def __init__(self, ledger: Ledger, intact: set[str], rewritten: dict[str, str], overlap: str | None) -> None:
+
+class Survey:
+    """Of the `marked` keys, `intact` are of files that still start as they did. `rewritten` names the others."""
+
+    def __init__(
+        self, ledger: Ledger, marked: set[str], intact: set[str], rewritten: dict[str, str], overlap: str | None
+    ) -> None:
         self.ledger = ledger
+        self.marked = marked
         self.intact = intact
         self.rewritten = rewritten
         self.overlap = overlap
@@ -54,7 +67,7 @@ class Survey:
                 return {}
             file.flush()
             hashes = np.asarray(np.memmap(file, np.uint64, "r"))
-            spans = self._decide(Search(hashes, [part.span for part in self._parts], self.stretches))
+            spans = self._decide(hashes)
         return self._by_source(spans)
 
     def _note(self, piece: Hashed) -> None:
@@ -71,25 +84,27 @@ class Survey:
         """Rows after a file's mark are new, though they repeat its earlier ones."""
         return stretch.source in self.intact and stretch.source == self._part_at(row).source
 
-    def _decide(self, search: Search) -> list[Span]:
-        matches = [match for match in search.exact(self._once) if not self._was_appended(match.stretch, match.start)]
-        known, doubtful = self._weigh(matches, search)
-        found = {id(match.stretch) for match in matches if any(s.start <= match.start < s.end for s in known)}
-        missing = [stretch for stretch in self.stretches if id(stretch) not in found]
-        gaps = between(known, len(search.hashes))
-        for gap in gaps:
-            if search.is_reordering(gap, missing) and search.is_varied(gap):
-                known.append(gap)
-                missing = []
-            elif search.is_reordering(gap, missing) and search.is_telling(gap) and len(missing) > 1:
-                doubtful.append(gap)
-        for stretch in missing if gaps else []:
-            span = search.resembling(stretch, gaps)
-            if span is not None and not self._was_appended(stretch, span.start):
-                doubtful.append(span)
-        changed = [stretch.source for stretch in missing if stretch.source in self.rewritten]
-        if self.overlap is None and changed:
-            raise Rewritten(self.rewritten[changed[0]], can_decide=True)
+    def _lies_beside(self, stretch: Stretch, row: int) -> bool:
+        """Whether the row is in a file, while the stretch is still in its own: the daily update."""
+        return stretch.source in self.intact and not self._part_at(row).source.startswith(TABLE_KEYS)
+
+    def _is_new_file(self, source: str) -> bool:
+        return source not in self.marked and not source.startswith(TABLE_KEYS)
+
+    def _decide(self, hashes: np.ndarray) -> list[Span]:
+        known: list[Span] = []
+        doubtful: list[Span] = []
+        if self.stretches:
+            known, doubtful = self._compare(Search(hashes, [part.span for part in self._parts], self.stretches))
+        source = self._parts[0].source
+        if lacks_dask_rows(self.ledger, self.marked) and source.startswith(_DASK_KEY) and source not in self.marked:
+            if self.overlap is None:
+                raise StreamregError(
+                    "an earlier version learned from another Dask frame, and kept nothing to know its rows by; pass "
+                    "--overlap learn if this frame has only new rows, or --overlap skip to pass over all of it. If it "
+                    "has both old and new rows, give only the new ones, or start afresh with --overwrite"
+                )
+            doubtful = between(known, len(hashes))
         if self.overlap is None and doubtful:
             raise StreamregError(
                 f"{self._part_at(doubtful[0].start).name} has rows that seem to have been learned, but they cannot "
@@ -97,32 +112,71 @@ class Survey:
                 "they are new. To learn corrected rows, start afresh with --overwrite"
             )
         if self.overlap != "skip":
-            return joined(known)
+            return known
         for start, end in joined(doubtful):  # noted as they are now, so that the next run need not ask again
             stretch = Stretch(self._part_at(start).source)
-            stretch.extend(search.hashes[start:end])
+            stretch.extend(hashes[start:end])
             self.ledger.stretches.append(stretch)
         return joined(known + doubtful)
 
+    def _compare(self, search: Search) -> tuple[list[Span], list[Span]]:
+        """The rows that were learned, and those that may have been."""
+        matches = [match for match in search.exact(self._once) if not self._was_appended(match.stretch, match.start)]
+        known, doubtful = self._weigh(matches, search)
+        found = {id(match.stretch) for match in matches if any(s.start <= match.start < s.end for s in known)}
+        missing = [stretch for stretch in self.stretches if id(stretch) not in found]
+        missing = [stretch for stretch in missing if not self._lies_beside(stretch, 0)]
+        gaps = between(known, len(search.hashes))
+        for gap in gaps:
+            if not search.is_reordering(gap, missing):
+                continue
+            if search.is_varied(gap) and search.has_varied_targets(gap):
+                known.append(gap)
+                missing = []
+            elif search.is_varied(gap) or (search.is_telling(gap) and len(missing) > 1):
+                doubtful.append(gap)
+        for stretch in missing if gaps else []:
+            span = search.resembling(stretch, gaps)
+            if span is not None and not self._was_appended(stretch, span.start) and not self._recurs(stretch, span):
+                doubtful.append(span)
+        changed = [stretch.source for stretch in missing if stretch.source in self.rewritten]
+        if self.overlap is None and changed:
+            raise Rewritten(self.rewritten[changed[0]], can_decide=True)
+        return joined(known), doubtful
+
+    def _recurs(self, stretch: Stretch, span: Span) -> bool:
+        """Whether another file or table has just the same cases, whose target would mostly be equal anyway."""
+        part = self._part_at(span.start)
+        is_whole = span == part.span and span.end - span.start == stretch.rows
+        return is_whole and part.source != stretch.source and has_steady_target(stretch)
+
     def _weigh(self, matches: list[Match], search: Search) -> tuple[list[Span], list[Span]]:
         """The matches that are certain, and those that could be chance but probably are not."""
-        in_place = [match for match in matches if self._is_in_place(match)]
         known, doubtful = [], []
-        for span in joined(matches):
-            if search.is_telling(span) or any(match.start == span.start for match in in_place):
-                known.append(span)
-            elif not search.has_common_rows():
-                doubtful.append(span)
-        return known, doubtful
+        for _, group in itertools.groupby(matches, lambda match: self._part_at(match.start).source):
+            in_source = list(group)
+            for span in joined(in_source):
+                inside = [match for match in in_source if span.start <= match.start < span.end]
+                if search.has_varied_targets(span) or self._is_same_table(inside[0]):
+                    known.append(span)
+                elif all(self._lies_beside(match.stretch, match.start) for match in inside):
+                    continue
+                elif search.is_telling(span) or not search.has_common_rows():
+                    doubtful.append(span)
+        return joined(known), doubtful
 
-    def _is_in_place(self, match: Match) -> bool:
+    def _is_same_table(self, match: Match) -> bool:
+        """A table's key rests on all of its columns. A file's is only a name, which new rows may take over."""
         part = self._part_at(match.start)
-        return part.source == match.stretch.source and part.span.start == match.start
+        is_in_place = part.source == match.stretch.source and part.span.start == match.start
+        return is_in_place and part.source.startswith(TABLE_KEYS)
 
     def _by_source(self, spans: list[Span]) -> dict[str, list[Span]]:
         by_source: dict[str, list[Span]] = defaultdict(list)
         firsts: dict[str, int] = {}
         for source, _, part in self._parts:
+            if self.overlap == "learn" and self._is_new_file(source):
+                continue
             first = firsts.setdefault(source, part.start)
             for span in spans:
                 start, end = max(span.start, part.start), min(span.end, part.end)
