@@ -31,3 +31,11 @@ def cli(capsys):
         return status, out, "".join(line for line in err.splitlines(True) if not line.startswith("compiling"))
 
     return cli
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        yield cluster

@@ -13,6 +13,7 @@ from streamreg.core.atomic import PathLike
 from streamreg.core.errors import StreamregError, check_level, check_penalty, excerpt
 from streamreg.engine import outputs
 from streamreg.families.base import Family
+from streamreg.features.delay import delay_too_long
 from streamreg.features.factors import Factor
 from streamreg.features.schema import Schema
 from streamreg.features.vocabulary import Vocabulary
@@ -169,7 +170,7 @@ class Settings:
             if not (isinstance(self.delay, Integral) and int(self.delay) > 0):
                 raise StreamregError(f"--delay must be a whole number of rows or a duration, not {self.delay!r}")
             if int(self.delay) >= self.hold:
-                raise StreamregError(f"--delay holds back more than {self.hold:,} rows; shorten it, or raise --hold")
+                raise delay_too_long(self.hold)
 
     @property
     def family(self) -> Family | None:
@@ -249,3 +250,8 @@ class Settings:
             if plain(name, one) != plain(name, two):
                 return f"{flag(name)} ({name}={one!r}, not {two!r})"
         return None
+
+
+def check_has_intervals(family: Family) -> None:
+    if not family.has_residuals:
+        raise StreamregError("--interval is for a numeric target; a classifier's prediction is a probability")

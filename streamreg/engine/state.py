@@ -10,7 +10,7 @@ from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
 from streamreg.engine.ledger import Ledger
-from streamreg.engine.settings import Settings
+from streamreg.engine.settings import Settings, check_has_intervals
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
 from streamreg.exact.reference import Reference
 from streamreg.exact.solution import Solution
@@ -59,8 +59,8 @@ class Online:
 
     @classmethod
     def start(cls, settings: Settings, family: Family, intercept: bool) -> "Online":
-        if settings.interval is not None and family.has_classes:
-            raise StreamregError("--interval is for a numeric target; a classifier's prediction is a probability")
+        if settings.interval is not None:
+            check_has_intervals(family)
         waiting: Waiting | DelayLine | None = None
         if settings.id:
             waiting = Waiting(settings.hold)

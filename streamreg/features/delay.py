@@ -32,6 +32,10 @@ def together(parts: list[Delayed]) -> Delayed:
     return Delayed(joined(blocks), np.concatenate(clocks), np.concatenate(tables))
 
 
+def delay_too_long(hold: int) -> StreamregError:
+    return StreamregError(f"--delay holds back more than {hold:,} rows; shorten it, or raise --hold")
+
+
 class DelayLine:
     """A label comes just before the first row whose clock is `wait` or more past that of its own row.
 
@@ -115,7 +119,7 @@ class DelayLine:
         tally.skip(WAITING, count - released)
         self._pending = block.take(waiting), clock[waiting], asked[waiting]
         if len(self) + len(clock[waiting]) > self.capacity:
-            raise StreamregError(f"--delay holds back more than {self.capacity:,} rows; shorten it, or raise --hold")
+            raise delay_too_long(self.capacity)
         times = clocks[sources] if self.by_time else self._event_times(times, asked, size)
         return Events(events, times, LateLabels(table, origins), asked, np.arange(count))
 

@@ -20,7 +20,7 @@ import pytest
 from dask.callbacks import Callback
 from dask.diagnostics import CacheProfiler, Profiler, ProgressBar, ResourceProfiler
 from dask.utils import key_split
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, get_task_stream
 from support import assert_same, table
 
 import streamreg as sr
@@ -57,12 +57,6 @@ def configured(kind):
 def local(request):
     with configured(request.param):
         yield
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        yield cluster
 
 
 @pytest.fixture(scope="module")

@@ -5,19 +5,13 @@ import signal
 
 import dask.dataframe as dd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from support import assert_same, table
 
 import streamreg as sr
 from streamreg.engine.parallel import summing
 
 FRAME = table(40_000)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        yield cluster
 
 
 @pytest.fixture(scope="module")

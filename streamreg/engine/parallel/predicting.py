@@ -13,6 +13,7 @@ from streamreg.core.errors import StreamregError, check_level, excerpt, suggesti
 from streamreg.engine import outputs
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.reader import Reader
+from streamreg.engine.settings import check_has_intervals
 from streamreg.engine.state import State
 from streamreg.exact import solvers
 from streamreg.exact.solution import Solution
@@ -75,8 +76,7 @@ def bounds_for(state: State, model: Model, level: float) -> Bounds:
             moments, size = state.moments(), state.settings.best_subset
             solution = solvers.solve(moments, l2=solution.l2) if size is None else solvers.best_subset(moments, size)
         return StudentBounds(solution, solution.critical(level))
-    if not state.family.has_residuals:
-        raise StreamregError("--interval is for a numeric target; a classifier's prediction is a probability")
+    check_has_intervals(state.family)
     if state.online is None:
         raise StreamregError("after solve, only a least-squares or ridge fit has prediction intervals; use fit")
     if state.is_spoiled(solution):
