@@ -72,5 +72,5 @@ def job_from(keywords: Mapping[str, Any]) -> Job:
 
 def reader_from(keywords: Mapping[str, Any], marked: bool = False) -> Reader:
     """`marked` asks for positions in tables too, which only a run that can be resumed needs."""
-    reading = Reading(**_picked(Reading, keywords))
+    reading = Reading(**_picked(Reading, keywords), resumable=marked)
     return Reader(open_source(keywords["source"], reading, marked), reading)

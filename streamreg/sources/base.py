@@ -36,6 +36,8 @@ class Reading:
     follow: bool = False
     kafka_config: Any = None
     resume: bool = False  # whether a later run will read what is not yet whole
+    resumable: bool = False  # whether one could
+    overlap: str | None = None
 
     def __post_init__(self) -> None:
         if self.chunk_rows is not None and not (isinstance(self.chunk_rows, Integral) and self.chunk_rows > 0):
@@ -171,6 +173,10 @@ class Source:
     def check_marks(self, request: Request, position: Position) -> tuple[set[str], dict[str, str]]:
         """The keys of the files that still fit their marks, and by key the names of those that do not."""
         return set(position.marks), {}
+
+    def can_mend(self, request: Request, position: Position) -> bool:
+        """Whether a line has grown since it was read, and the source is still just the files that were read."""
+        return False
 
     def holds(self, path: str) -> bool:
         """Whether a file at this path is, or would become, input."""

@@ -27,6 +27,16 @@ class Rewritten(StreamregError):
         )
 
 
+class HalfLine(StreamregError):
+    """Raised with the name of a file, and the number of a line that has grown since it was read."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}, line {self.args[1]}: the line was learned before it was whole; pass --overlap skip to "
+            "keep it as it was learned and go on, or start afresh with --overwrite"
+        )
+
+
 @dataclass
 class Position:
     """For each file, table or topic, a mark that only its kind of source understands."""

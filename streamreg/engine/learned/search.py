@@ -1,18 +1,19 @@
 """Finding learned stretches among the hashes of the rows that a resumed run is given."""
 
+import bisect
 import heapq
 import itertools
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.engine.learned.hashing import TARGET_BITS
-from streamreg.engine.ledger import MODULUS, WINDOW_ROWS, Stretch, digest_of
+from streamreg.engine.ledger import EDGE_ROWS, MODULUS, TARGET_MASK, WINDOW_ROWS, Stretch, digest_of, edge_digests
 
 _SHIFT = int(TARGET_BITS)
-_TARGET_MASK = (1 << _SHIFT) - 1
 _MOST_PLACES = 64  # that are noted for one hash; a row that is more common proves nothing
 _SAMPLE_ROWS = 1 << 16
 # Equal rows are no accident if so many of them differ, or if they change so often from one to the next.
@@ -20,6 +21,7 @@ _TELLING_ROWS = 8
 _TELLING_CHANGES = 32
 _FEWEST_HITS = 4
 _FEWEST_ALIGNED = 32
+_TELLING_BITS = 40  # of surprise, in rows that equal a stretch's end
 
 
 class Span(NamedTuple):
@@ -41,6 +43,10 @@ class Search:
         self.parts = parts
         self.stretches = stretches
         self._places = self._find_probes()
+        self._ends = self._find_ends()
+        self._sample = np.sort(hashes[:_SAMPLE_ROWS])
+        learned = (stretch for stretch in stretches if not stretch.passed_over)
+        self._times_learned = Counter(probe >> _SHIFT for stretch in learned for probe in stretch.probes().values())
         features = hashes[:_SAMPLE_ROWS] >> TARGET_BITS
         counts = np.unique(features, return_counts=True)[1]
         self._equal_pairs = int((counts * (counts - 1)).sum())
@@ -49,17 +55,30 @@ class Search:
     def _find_probes(self) -> dict[int, list[int]]:
         """The rows that have the features of a probe, by the hash of those."""
         probed = {probe >> _SHIFT for stretch in self.stretches for probe in stretch.probes().values()}
-        wanted = np.array(sorted(probed), np.uint64)
+        probed |= {turn >> _SHIFT for stretch in self.stretches for _, turn in stretch.turns}
+        return self._find(probed, lambda start: self.hashes[start : start + WINDOW_ROWS] >> TARGET_BITS)
+
+    def _find_ends(self) -> dict[int, list[int]]:
+        """The rows that start a run like a stretch's last rows, by the digest of those."""
+        ends = {digest_of(np.array(stretch.last, np.uint64)) for stretch in self.stretches}
+        return self._find(ends, lambda start: edge_digests(self.hashes[start : start + WINDOW_ROWS + EDGE_ROWS - 1]))
+
+    def _find(self, keys: set[int], keys_from: Callable[[int], np.ndarray]) -> dict[int, list[int]]:
+        """The first rows that have each key. `keys_from` gives the keys of a window's rows."""
+        wanted = np.array(sorted(keys), np.uint64)
         places: dict[int, list[int]] = defaultdict(list)
         for start in range(0, len(self.hashes), WINDOW_ROWS):
-            features = self.hashes[start : start + WINDOW_ROWS] >> TARGET_BITS
-            nearest = np.minimum(wanted.searchsorted(features), len(wanted) - 1)
-            rows = np.flatnonzero(wanted[nearest] == features)
-            rows = rows[features[rows].argsort(kind="stable")]
-            values, firsts = np.unique(features[rows], return_index=True)
+            window = keys_from(start)
+            nearest = np.minimum(wanted.searchsorted(window), len(wanted) - 1)
+            rows = np.flatnonzero(wanted[nearest] == window)
+            rows = rows[window[rows].argsort(kind="stable")]
+            values, firsts = np.unique(window[rows], return_index=True)
             for value, group in zip(values.tolist(), np.split(rows + start, firsts)[1:], strict=True):
                 places[value] += group[: _MOST_PLACES - len(places[value])].tolist()
         return places
+
+    def _ends_of(self, stretch: Stretch) -> list[int]:
+        return [place + EDGE_ROWS for place in self._ends[digest_of(np.array(stretch.last, np.uint64))]]
 
     def exact(self, once: set[int]) -> list[Match]:
         """Whole stretches, in order. Those whose `id` is in `once` are found once at most."""
@@ -68,6 +87,8 @@ class Search:
             by_first_row[stretch.first[0]].append(stretch)
         starts = [part.start for part in self.parts]
         starts += [row for first in by_first_row for row in self._places[first >> _SHIFT]]
+        for stretch in self.stretches:  # a common first row has too many places to note
+            starts += [max(end - stretch.rows, 0) for end in self._ends_of(stretch)]
         heapq.heapify(starts)
         followers = {id(stretch): follower for stretch, follower in itertools.pairwise(self.stretches)}
         matches: list[Match] = []
@@ -103,7 +124,7 @@ class Search:
 
     def has_varied_targets(self, span: Span) -> bool:
         """Whether the same cases, observed anew, would not have had these targets again."""
-        return _varies(self._window(span) & np.uint64(_TARGET_MASK))
+        return _varies(self._window(span) & np.uint64(TARGET_MASK))
 
     def has_common_rows(self) -> bool:
         """Whether rows repeat here anyway, so that a few familiar ones mean nothing."""
@@ -125,11 +146,57 @@ class Search:
         """Whether so many rows differ that other rows would not have the same counts by chance."""
         return len(np.unique(self._window(span))) >= _TELLING_CHANGES
 
-    def resembling(self, stretch: Stretch, gaps: list[Span]) -> Span | None:
-        """Where in the `gaps` much of a stretch seems to be: changed, cut or in another order."""
-        return self._by_rare_rows(stretch, gaps) or self._by_alignment(stretch, gaps)
+    def has_recurring_cases(self, stretch: Stretch) -> bool:
+        """Whether its features were learned more than once, so that meeting them again proves nothing."""
+        probes = stretch.probes().values()
+        recurring = sum(self._times_learned[probe >> _SHIFT] > 1 for probe in probes)
+        return recurring >= min(_FEWEST_HITS, len(probes))
 
-    def _by_rare_rows(self, stretch: Stretch, gaps: list[Span]) -> Span | None:
+    def unusual_targets(self, stretch: Stretch, span: Span) -> tuple[int, int]:
+        """How many of the cases with an unusual target still have it in the span, and how many have another."""
+        kept = changed = 0
+        for row in stretch.unusual_rows():
+            now = {int(self.hashes[place]) for place in self._places[row >> _SHIFT] if _lies_in(place, [span])}
+            kept += now == {row}
+            changed += bool(now) and row not in now
+        return kept, changed
+
+    def differs_only_at_start(self, stretch: Stretch, span: Span) -> bool:
+        first = digest_of(np.array(stretch.first[:1], np.uint64))
+        return (first + digest_of(self.hashes[span.start + 1 : span.end], 1)) % MODULUS == stretch.digest
+
+    def resembling(self, stretch: Stretch, gaps: list[Span], is_in_place: bool) -> Span | None:
+        """Where in the `gaps` much of a stretch seems to be: changed, cut or in another order.
+
+        It takes more to suspect a stretch that `is_in_place` still, since each day's file meets all of those.
+        """
+        fewest_hits = EDGE_ROWS if is_in_place else min(_FEWEST_HITS, max(stretch.rows - 1, 2))
+        return (
+            self._by_rare_rows(stretch, gaps, fewest_hits)
+            or self._by_alignment(stretch, gaps)
+            or self._by_end(stretch, gaps)
+        )
+
+    def _by_end(self, stretch: Stretch, gaps: list[Span]) -> Span | None:
+        """A file or table that starts with the stretch's end, as an overlapping export does."""
+        probes = sorted([*map(list, stretch.probes().items()), *stretch.turns])
+        for end in reversed(self._ends_of(stretch)):
+            place, shift = end - 1, end - stretch.rows
+            part = self.parts[bisect.bisect(self.parts, place, key=lambda part: part.end)]
+            shared = {row + shift: probe for row, probe in probes if row + shift >= part.start}
+            expected = np.array(list(shared.values()), np.uint64)
+            is_equal = _lies_in(place, gaps) and np.array_equal(self.hashes[list(shared)], expected)
+            if is_equal and self._surprise(expected) >= _TELLING_BITS:
+                return Span(max(shift, part.start), end)
+        return None
+
+    def _surprise(self, rows: np.ndarray) -> float:
+        """In bits, at meeting these rows by chance. A row that repeats the one before adds none."""
+        rows = rows[np.append(True, rows[1:] != rows[:-1])]
+        counts = self._sample.searchsorted(rows, "right") - self._sample.searchsorted(rows)
+        return sum(math.log2(len(self._sample) / max(count, 1)) for count in counts.tolist())
+
+    def _by_rare_rows(self, stretch: Stretch, gaps: list[Span], fewest_hits: int) -> Span | None:
         probes = stretch.probes()
         hits: dict[int, int] = {}  # for a row of the stretch, where it is now
         other_targets = 0
@@ -142,8 +209,7 @@ class Search:
                 other_targets += 1
         if other_targets > max(1, len(hits) // 10):  # the same cases were observed anew
             return None
-        fewest = min(_FEWEST_HITS, max(len(probes) - 1, 2))
-        if len(hits) < fewest + _FEWEST_HITS * self._chance_hits(probes):
+        if len(hits) < fewest_hits + _FEWEST_HITS * self._chance_hits(probes):
             return None
         rows, places = list(hits), list(hits.values())
         lowest = next(part.start for part in self.parts if min(places) < part.end)
@@ -177,12 +243,6 @@ class Search:
 def _varies(values: np.ndarray) -> bool:
     changes = np.count_nonzero(values[1:] != values[:-1])
     return bool(changes >= _TELLING_CHANGES) or len(np.unique(values)) >= _TELLING_ROWS
-
-
-def has_steady_target(stretch: Stretch) -> bool:
-    """Whether seven rows in eight have the same target."""
-    targets = Counter(probe & _TARGET_MASK for probe in stretch.probes().values())
-    return 8 * max(targets.values()) >= 7 * targets.total()
 
 
 def _lies_in(row: int, spans: list[Span]) -> bool:

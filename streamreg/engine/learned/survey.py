@@ -11,12 +11,15 @@ import numpy as np
 
 from streamreg.core import atomic
 from streamreg.core.errors import StreamregError
-from streamreg.engine.learned.search import Match, Search, Span, between, has_steady_target, joined
+from streamreg.engine.learned.search import Match, Search, Span, between, joined
 from streamreg.engine.ledger import Ledger, Stretch
 from streamreg.sources.position import Rewritten
 
 _DASK_KEY = "dask:"
 TABLE_KEYS = ("table:", _DASK_KEY)  # marks that rest on a sample or a name, where the ledger knows each row
+# So many cases that keep a rare target show that rows are old. It takes more where cases are known to recur.
+_FEWEST_KEPT = 2
+_FEWEST_KEPT_IF_RECURRING = 8
 
 
 class Hashed(NamedTuple):
@@ -114,7 +117,7 @@ class Survey:
         if self.overlap != "skip":
             return known
         for start, end in joined(doubtful):  # noted as they are now, so that the next run need not ask again
-            stretch = Stretch(self._part_at(start).source)
+            stretch = Stretch(self._part_at(start).source, passed_over=True)
             stretch.extend(hashes[start:end])
             self.ledger.stretches.append(stretch)
         return joined(known + doubtful)
@@ -124,31 +127,47 @@ class Survey:
         matches = [match for match in search.exact(self._once) if not self._was_appended(match.stretch, match.start)]
         known, doubtful = self._weigh(matches, search)
         found = {id(match.stretch) for match in matches if any(s.start <= match.start < s.end for s in known)}
-        missing = [stretch for stretch in self.stretches if id(stretch) not in found]
-        missing = [stretch for stretch in missing if not self._lies_beside(stretch, 0)]
+        unfound = [stretch for stretch in self.stretches if id(stretch) not in found]
+        missing = [stretch for stretch in unfound if not self._lies_beside(stretch, 0)]
         gaps = between(known, len(search.hashes))
         for gap in gaps:
             if not search.is_reordering(gap, missing):
                 continue
             if search.is_varied(gap) and search.has_varied_targets(gap):
                 known.append(gap)
-                missing = []
+                missing, unfound = [], [stretch for stretch in unfound if self._lies_beside(stretch, 0)]
             elif search.is_varied(gap) or (search.is_telling(gap) and len(missing) > 1):
                 doubtful.append(gap)
-        for stretch in missing if gaps else []:
-            span = search.resembling(stretch, gaps)
-            if span is not None and not self._was_appended(stretch, span.start) and not self._recurs(stretch, span):
+        gaps = between(joined(known), len(search.hashes))
+        for stretch in unfound if gaps else []:
+            span = search.resembling(stretch, gaps, self._lies_beside(stretch, 0))
+            if span and not self._was_appended(stretch, span.start) and not self._recurs(stretch, span, search):
                 doubtful.append(span)
         changed = [stretch.source for stretch in missing if stretch.source in self.rewritten]
         if self.overlap is None and changed:
             raise Rewritten(self.rewritten[changed[0]], can_decide=True)
         return joined(known), doubtful
 
-    def _recurs(self, stretch: Stretch, span: Span) -> bool:
-        """Whether another file or table has just the same cases, whose target would mostly be equal anyway."""
+    def _recurs(self, stretch: Stretch, span: Span, search: Search) -> bool:
+        """Whether another file or table has the same cases observed anew, whose targets would mostly be equal."""
         part = self._part_at(span.start)
+        if part.source == stretch.source:
+            return False
+        kept, changed = search.unusual_targets(stretch, span)
+        if changed > max(1, kept // 4):
+            return True
         is_whole = span == part.span and span.end - span.start == stretch.rows
-        return is_whole and part.source != stretch.source and has_steady_target(stretch)
+        is_beside = self._lies_beside(stretch, span.start)
+        is_recurring = search.has_recurring_cases(stretch)
+        if not stretch.has_steady_target():
+            return is_beside and (is_whole or is_recurring) and not search.has_varied_targets(span)
+        if kept >= (_FEWEST_KEPT_IF_RECURRING if is_recurring else _FEWEST_KEPT):
+            return False
+        if is_beside:
+            return is_whole or is_recurring or changed > kept
+        # A table is named after its first row. If the model sees no change there, a column such as the date has one.
+        has_same_first_row = int(search.hashes[span.start]) == stretch.first[0]
+        return is_whole and (has_same_first_row or (is_recurring and not search.differs_only_at_start(stretch, span)))
 
     def _weigh(self, matches: list[Match], search: Search) -> tuple[list[Span], list[Span]]:
         """The matches that are certain, and those that could be chance but probably are not."""

@@ -1,7 +1,9 @@
 """A Delta table's current version: which files hold its rows, and what the log knows that they do not."""
 
+import json
 import posixpath
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -13,6 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from streamreg.core.errors import StreamregError, first_line, need
 
 LOG_FOLDER = "_delta_log"
+_COMMIT = re.compile(r"/\d+\.json$")
 # With these, a file's rows are as Parquet has them. The last two are looked into, since they are often on and unused.
 _READABLE_FEATURES = {
     "timestampNtz",
@@ -60,18 +63,49 @@ class DeltaVersion:
     table_id: str
     parts: dict[str, DeltaPart]  # by path
 
-    def check_only_grew(self, marks: Mapping[str, Any], folder_key: str) -> None:
-        """Rows cannot be unlearned, and a rewritten file mixes learned rows with new ones."""
-        current = {posixpath.basename(path) for path in self.parts}  # writers make these names unique
+    def marked(self, marks: Mapping[str, Any], folder_key: str) -> dict[str, str]:
+        """The keys of this table's marks, by the file's base name, which writers make unique."""
+        keys = {}
         for key, mark in marks.items():
             is_parquet_inside = key.startswith(folder_key + "/") and ".parquet" in key
             has_same_id = isinstance(mark, dict) and mark.get("delta") == self.table_id
-            file_name, _, _ = posixpath.basename(key).partition("#")
-            if (is_parquet_inside or has_same_id) and file_name not in current:
-                raise StreamregError(
-                    f"the Delta table {self.name} was rewritten after its rows were learned (by an overwrite, "
-                    "update, delete or compaction), so its new rows cannot be told apart; start afresh with --overwrite"
-                )
+            if is_parquet_inside or has_same_id:
+                keys[posixpath.basename(key).partition("#")[0]] = key
+        return keys
+
+    def before_compaction(self, system: AbstractFileSystem, wanted: set[str]) -> dict[str, str]:
+        """The files that hold the current rows, with compactions undone until the `wanted` names are among them.
+
+        Each path is given with that of a current file of its partition.
+        """
+        paths = {path: path for path in self.parts}
+        for added, removed in self._compactions(system):
+            is_learned = not wanted.isdisjoint(map(posixpath.basename, added))
+            if is_learned or not added.keys() <= paths.keys():
+                continue
+            heirs = {partition: paths.pop(path) for path, partition in added.items()}
+            paths |= {path: heirs[partition] for path, partition in removed.items() if partition in heirs}
+            if wanted <= set(map(posixpath.basename, paths)):
+                return paths
+        raise StreamregError(
+            f"the Delta table {self.name} was rewritten after its rows were learned (by an overwrite, update or "
+            "delete, or a compaction that its log no longer has); start afresh with --overwrite"
+        )
+
+    def _compactions(self, system: AbstractFileSystem) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
+        """Latest first, what each commit that changed no data added and removed: the partition of each path."""
+        log = system.ls(f"{self.folder}/{LOG_FOLDER}", detail=False)
+        for commit in sorted((path for path in log if _COMMIT.search(path)), reverse=True):
+            actions = [json.loads(line) for line in system.cat_file(commit).splitlines() if line.strip()]
+            added, removed = ([action[kind] for action in actions if action.get(kind)] for kind in ("add", "remove"))
+            if removed and not any(file["dataChange"] for file in added + removed):
+                yield self._partitions(added), self._partitions(removed)
+
+    def _partitions(self, files: list[dict[str, Any]]) -> dict[str, str]:
+        return {
+            f"{self.folder}/{unquote(file['path'])}": json.dumps(file.get("partitionValues") or {}, sort_keys=True)
+            for file in files
+        }
 
 
 def current_version(system: AbstractFileSystem, folder: str, name: str) -> DeltaVersion:

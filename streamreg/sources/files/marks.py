@@ -11,6 +11,7 @@ class FileMark(TypedDict, total=False):
     start: str  # a hash of the first rows, which stays as a file grows
     header: list[Any] | None  # a feed's delimiter and column names, since a truncated log goes on without them
     held: bool  # whether a last line with no newline was left unread
+    unended: bool  # whether such a line was read
     inode: int | None
     size: int
     finished: str | bool | None  # when the file was last changed, if it has been read to its end

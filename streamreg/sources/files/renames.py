@@ -6,7 +6,7 @@ from streamreg.sources.base import Reading, Request
 from streamreg.sources.files.file import FORMAT_OF_SUFFIX, Damaged, File, format_suffix
 from streamreg.sources.files.marks import FileMark
 from streamreg.sources.files.planning import plan_file
-from streamreg.sources.position import Position, Rewritten
+from streamreg.sources.position import HalfLine, Position, Rewritten
 
 Moves = dict[str, FileMark | None]  # changes to a position; None drops a mark
 _Clue = int | str | None  # an inode, a base name or a size
@@ -36,6 +36,8 @@ def continues(file: File, mark: FileMark, request: Request, reading: Reading) ->
         next(plan_file(file, request, reading, mark))
     except (Rewritten, Damaged):
         return False
+    except HalfLine:
+        return True
     return True
 
 

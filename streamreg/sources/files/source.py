@@ -54,6 +54,13 @@ class Files(Source):
                 rewritten[file.key] = file.name
         return intact, rewritten
 
+    def can_mend(self, request: Request, position: Position) -> bool:
+        marks = position.marks
+        if set(marks) != {file.key for file in self.files}:
+            return False
+        has_grown = any(_last_line_has_grown(file, marks[file.key]) for file in self.files)
+        return has_grown and not self.check_marks(request, position)[1]
+
     def sample(self, request: Request, rows: int) -> Iterator[Piece | None]:
         for file in self.files:
             yield from plan_file(file, request, replace(self.reading, chunk_rows=rows), None)
@@ -65,13 +72,16 @@ class Files(Source):
             yield pieces.pop() if pieces else None
 
     def _plan(self, request: Request, marks: dict[str, FileMark]) -> Iterator[Piece]:
-        if moves := follow_renames(self.files, marks, request, self.reading):
+        return self._plan_files(self.files, request, marks)
+
+    def _plan_files(self, files: list[File], request: Request, marks: dict[str, FileMark]) -> Iterator[Piece]:
+        if moves := follow_renames(files, marks, request, self.reading):
             yield Piece(marks=moves)
         if passed_over := [name for listing in self.listings for name in listing.passed_over]:
             yield Piece(notes=[f"{len(passed_over):,} other file(s) were passed over, such as {passed_over[0]}"])
-        total_bytes = sum(file.size for file in self.files) or 1
+        total_bytes = sum(file.size for file in files) or 1
         bytes_before = 0
-        for file in self.files:
+        for file in files:
             mark = marks.get(file.key)
             if not is_finished(file, mark):
                 for piece in filter(None, plan_file(file, request, self.reading, mark)):
@@ -79,6 +89,14 @@ class Files(Source):
                     piece.progress = (bytes_before + share_of_file * file.size) / total_bytes
                     yield piece
             bytes_before += file.size
+
+
+def _last_line_has_grown(file: File, mark: FileMark) -> bool:
+    if not mark.get("unended") or file.codec or file.size <= mark["size"]:
+        return False
+    with file.open() as stream:
+        stream.seek(mark["size"])
+        return stream.read(1) not in b"\r\n"
 
 
 def _nothing_in(listing: Listing) -> StreamregError:

@@ -24,10 +24,11 @@ from streamreg.sources.csv.second_table import check_one_table
 from streamreg.sources.files.buffer import OPENING_BYTES, Buffer
 from streamreg.sources.files.file import File
 from streamreg.sources.files.marks import FileMark, Planned
+from streamreg.sources.files.writers import is_open_for_writing
 from streamreg.sources.hive import HiveColumns
 from streamreg.sources.jsonl import JsonPiece
 from streamreg.sources.lines import ByteRange, LinesPiece
-from streamreg.sources.position import HELD_LINE, Rewritten
+from streamreg.sources.position import HELD_LINE, HalfLine, Rewritten
 
 CHUNK_BYTES = 4 << 20
 _START_BYTES = 1 << 14  # at most, of the first rows that a mark's `start` is a hash of
@@ -78,14 +79,17 @@ class Text:
         if mark and mark["offset"] and not buffer.skip_to(mark["offset"], mark["digest"]):
             if buffer.digest.hexdigest() != mark["digest"]:
                 raise Rewritten(self.name)
+            if not (self.live or self.reading.overlap):
+                raise HalfLine(self.name, buffer.line)
             yield from self._drop_line("end of a line that was learned before it was whole")
-        is_held = False
+        is_held = is_unended = False
         opening = buffer.data[:OPENING_BYTES]
         waiting_since = time.monotonic()
         while True:
             if buffer.ended and not self.live:
                 self._drop_footer(opening, request)
                 is_held = self._hold_last_line(mark or {})
+                is_unended = buffer.data[-1:] not in (b"", b"\n")
             quote_is_overdue = self.live and time.monotonic() - waiting_since > _QUOTE_WAIT
             for piece in self._take_pieces(request, quote_is_overdue):
                 waiting_since = time.monotonic()
@@ -99,6 +103,8 @@ class Text:
                     waiting_since = time.monotonic()
                 yield None
         ending = FileMark(held=True) if is_held else FileMark(finished=True)
+        if is_unended:
+            ending["unended"] = True
         yield Planned(Piece(notes=self._take_notes()), self._mark() | ending)
 
     def _mark(self) -> FileMark:
@@ -284,9 +290,9 @@ class Text:
         self.buffer.data = data[:start]
 
     def _hold_last_line(self, mark: FileMark) -> bool:
-        """Leave a line that may be half written to the next run, which takes it if the file has stayed as it is."""
+        """Leave a line that may be half written to the next run, which takes it if nothing writes the file."""
         file, data = self.origin, self.buffer.data
-        if not self.reading.resume or file is None or not file.local:
+        if not self.reading.resumable or file is None or not file.local:
             return False
         start = data.rfind(b"\n") + 1
         line = data[start:]
@@ -294,7 +300,9 @@ class Text:
         if not line.strip() or line.endswith(b"\r") or is_whole_object:
             return False
         has_stayed = mark.get("held") and mark["size"] == file.size
-        if has_stayed or time.time() - os.path.getmtime(file.path) > _WRITER_WAIT:
+        is_recent = not has_stayed and time.time() - os.path.getmtime(file.path) <= _WRITER_WAIT
+        may_wait = is_recent and (self.reading.resume or self._would_be_skipped(data))
+        if not (may_wait or is_open_for_writing(file.path)):
             return False
         if self.dialect is not None and b'"' in data:  # the record may have begun on an earlier line
             records = find_records(data, self.dialect, final=False)
@@ -302,6 +310,15 @@ class Text:
         self.buffer.data = data[:start]
         self.notes.append(HELD_LINE)
         return True
+
+    def _would_be_skipped(self, data: bytes) -> bool:
+        """Whether the last record lacks its end, and would be lost as a bad row."""
+        if self.reading.on_error != "skip":
+            return False
+        if self.dialect is None:
+            return True
+        fields = find_records(data, self.dialect, final=True).fields[-1]
+        return bool(fields != scan.NOT_A_ROW and fields < len(self.dialect.names))
 
     def _drop_long_line(self) -> Iterator[Planned | None]:
         if not self.live:
