@@ -42,6 +42,10 @@ def lacks_dask_rows(ledger: Ledger, marked: set[str]) -> bool:
     return not is_noted and any(key.startswith(_DASK_KEY) for key in marked)
 
 
+def _rows_in(spans: list[Span]) -> int:
+    return sum(end - start for start, end in joined(spans))
+
+
 class Survey:
     """Of the `marked` keys, `intact` are of files that still start as they did. `rewritten` names the others."""
 
@@ -109,10 +113,11 @@ class Survey:
                 )
             doubtful = between(known, len(hashes))
         if self.overlap is None and doubtful:
+            rows = _rows_in(known + doubtful) - _rows_in(known)
             raise StreamregError(
                 f"{self._part_at(doubtful[0].start).name} has rows that seem to have been learned, but they cannot "
-                "be told from new ones for certain; pass --overlap skip to pass over them, or --overlap learn if "
-                "they are new. To learn corrected rows, start afresh with --overwrite"
+                f"be told from new ones for certain; pass --overlap skip to pass over all {rows:,} that are in doubt, "
+                "or --overlap learn if they are new. To learn corrected rows, start afresh with --overwrite"
             )
         if self.overlap != "skip":
             return known
