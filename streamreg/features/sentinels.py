@@ -80,7 +80,7 @@ def doubtful(values: np.ndarray, leading: Span | None, real: Collection[float]) 
 def advice(code: float) -> str:
     return (
         "is far from the column's other values, and may be a code for a missing one; "
-        f"give --na={code:.15g} if it is (in a new run, not a resumed one), or --real={code:.15g} if it is not"
+        f"give --na={code:.15g} if it is, or --real={code:.15g} if it is not"
     )
 
 

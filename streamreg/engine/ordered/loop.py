@@ -1,19 +1,18 @@
 """The one loop of `fit`, for files and feeds alike: read, learn, report, checkpoint."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 
 from streamreg.core import atomic
 from streamreg.core.errors import StreamregError
-from streamreg.engine import checkpoint, outputs
+from streamreg.engine import outputs
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.learned.sieve import Sieve
 from streamreg.engine.ordered.finishing import finish_reference
 from streamreg.engine.ordered.learning import Learning
 from streamreg.engine.ordered.reporting import Report, Reporter, Watchers
+from streamreg.engine.ordered.resuming import earlier_state
 from streamreg.engine.ordered.saving import Saving
 from streamreg.engine.ordered.signals import StopSignal
 from streamreg.engine.ordered.type_check import TypeCheck
@@ -103,12 +102,12 @@ class Loop:
                 self.watchers.terminal.console.print(f"serving {self.watchers.server.url}")
 
     def _start(self) -> None:
-        out, is_feed = self.job.out, self.reader.source.is_feed
-        if self.job.resume and out is not None and os.path.exists(out) and os.path.getsize(out):
-            state, resumed = _resume(out, self.settings), True
-        else:
+        is_feed = self.reader.source.is_feed
+        state = earlier_state(self.job, self.settings, self.reader)
+        resumed = state is not None
+        if state is None:
             encoder = self.reader.first_look(self.schema, self.signal.has_come)
-            state, resumed = State.for_learning(self.settings, encoder), False
+            state = State.for_learning(self.settings, encoder)
         state.live = is_feed
         if is_feed and not (resumed or self.schema.needs_rows):
             self._type_check = TypeCheck(self.settings)
@@ -235,14 +234,3 @@ class Loop:
                     self._checkpoint()
         finally:
             self.saving.abandon()
-
-
-def _resume(path: atomic.PathLike, settings: Settings) -> State:
-    state = checkpoint.load(path)
-    if state.online is None:
-        raise StreamregError(f"{path} was solved, so it has no learner to resume; add rows with merge")
-    usual = state.usual_learner_name
-    before, now = (replace(given, model=given.model or usual) for given in (state.settings, settings))
-    if difference := before.difference(now):
-        raise StreamregError(f"{path} was fitted with another {difference}; repeat its settings to resume it")
-    return state
