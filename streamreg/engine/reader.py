@@ -43,15 +43,16 @@ class Reader:
     def __exit__(self, *exception: Any) -> None:
         self._stack.__exit__(*exception)
 
-    def decoder(self, schema: Schema, purpose: Purpose, keep: tuple[str, ...] = ()) -> Decoder:
-        is_feed = self.source.is_feed or self.source.endless  # it cannot wait to be told what -9999 means
-        codes = None if purpose is Purpose.PREDICT else sentinels.Policy(self.reading.real, refuses=not is_feed)
+    def decoder(self, schema: Schema, purpose: Purpose, keep: tuple[str, ...] = (), in_order: bool = False) -> Decoder:
+        """`in_order` promises that one encoder completes all results. A feed's codes are then judged as they come."""
+        is_screened = in_order and (self.source.is_feed or self.source.endless)
+        codes = None if purpose is Purpose.PREDICT else sentinels.Policy(self.reading.real, {} if is_screened else None)
         return Decoder(schema, purpose, self.skips_bad_rows, keep, codes)
 
-    def first_look(self, schema: Schema, is_stopped: Callable[[], bool] = bool) -> Encoder:
-        """Settle the schema on the leading rows."""
+    def first_look(self, schema: Schema, is_stopped: Callable[[], bool] = bool, patient: bool = False) -> Encoder:
+        """Settle the schema on the leading rows. If `patient`, those of a feed are waited for."""
         source = self.source
-        batches = leading(source, schema.first_request(), schema.needs_rows, is_stopped)
+        batches = leading(source, schema.first_request(), patient or schema.needs_rows, is_stopped)
         if not batches and not is_stopped():
             raise StreamregError(f"{source.name} has no rows; it needs a header and at least one row of data")
         unsettled = copy.deepcopy(schema)
@@ -123,7 +124,7 @@ class Reader:
                 yield arrival
                 del arrival
 
-    def chunks(self, encoder: Encoder, purpose: Purpose) -> Iterator[Chunk]:
+    def chunks(self, encoder: Encoder, purpose: Purpose) -> Generator[Chunk, None, None]:
         """All the rows in order, for a caller that needs no positions."""
         decoder = self.decoder(encoder.schema, purpose)
         with closing(self.arrivals(decoder, lambda: encoder, Position())) as arrivals:

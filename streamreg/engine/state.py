@@ -17,6 +17,7 @@ from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
 from streamreg.features.delay import DelayLine
 from streamreg.features.encoder import Encoder
+from streamreg.features.late import LateRows
 from streamreg.features.waiting import Waiting
 from streamreg.model.model import Model, WeightsSource
 from streamreg.monitor import words
@@ -26,6 +27,7 @@ from streamreg.monitor.history import WeightHistory
 from streamreg.monitor.holdout import Holdout
 from streamreg.monitor.intervals import Intervals
 from streamreg.monitor.metrics import Metrics
+from streamreg.monitor.spoilage import Spoilage
 from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
 from streamreg.sources.position import Position
@@ -51,7 +53,8 @@ class Online:
     metrics: Metrics
     drift: Drift
     holdout: Holdout
-    waiting: Waiting | DelayLine | None  # rows that have been predicted, and whose labels have not come
+    spoilage: Spoilage
+    waiting: LateRows | None
     intervals: Intervals | None
     history: WeightHistory = field(default_factory=WeightHistory)
     alerts: AlertLog = field(default_factory=AlertLog)
@@ -61,7 +64,7 @@ class Online:
     def start(cls, settings: Settings, family: Family, intercept: bool) -> "Online":
         if settings.interval is not None:
             check_has_intervals(family)
-        waiting: Waiting | DelayLine | None = None
+        waiting: LateRows | None = None
         if settings.id:
             waiting = Waiting(settings.hold)
         elif settings.delay_seconds:
@@ -75,6 +78,7 @@ class Online:
             Metrics(family, settings.window, settings.window_seconds),
             Drift(family.has_classes),
             Holdout(family),
+            Spoilage(family),
             waiting,
             None if settings.interval is None else Intervals(settings.interval),
         )
@@ -193,7 +197,8 @@ class State:
         """Whether this fit is far worse than the earlier ones that were judged on later rows."""
         if self.online is None or self.online.holdout.reference is None or solution is None:
             return False
-        return self.online.holdout.is_spoiled(solution.linear, self.online_weights())
+        earlier = self.online.holdout.reference, self.online.holdout.previous_reference
+        return self.online.spoilage.is_spoiled(solution.linear, self.online_weights(), earlier)
 
     def mean_target(self) -> float:
         if self.online is not None:
@@ -219,9 +224,9 @@ class State:
             state.reference.finish(self.encoder.terms(), None)
             state.reference.forget_rows()
         if self.online is not None:
-            holdout = self.online.holdout.without_rows(self.is_spoiled(self.solution))
-            state.online = replace(self.online, weights=copy.copy(self.online.weights), holdout=holdout)
+            spoilage = Spoilage(self.family, was_spoiled=self.is_spoiled(self.solution))
+            state.online = replace(self.online, weights=copy.copy(self.online.weights), spoilage=spoilage)
             state.online.weights.forget_rows()
-            if isinstance(self.online.waiting, Waiting):
+            if self.online.waiting is not None:
                 state.online.waiting = self.online.waiting.without_past()
         return state

@@ -88,7 +88,7 @@ def _notes(state: State) -> list[str]:
             notes.append(f"The first {len(levels.slots) - 1:,} levels of {name} have names; the others are hashed")
     for name, slope_levels in state.encoder.slopes.items():
         notes += _twins_note(name, slope_levels)
-    for name, code in state.encoder.codes.items():
+    for name, code in state.encoder.screen.missed:
         notes.append(f"{code:.15g} in {name} was learned as a number. It {sentinels.advice(code)}")
     for name, rows in state.encoder.outside.items():
         if rows > _RARELY_BEYOND_BOUNDS * state.tally.used:

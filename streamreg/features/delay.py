@@ -1,7 +1,7 @@
 """`--delay`: replaying rows that have their labels as if those came late."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from streamreg.core.block import Block, joined
 from streamreg.core.errors import StreamregError
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.tally import WAITING, Tally
+from streamreg.features.parse import Parsed
 
 _MOST_BEHIND = 50
 
@@ -89,7 +90,7 @@ class DelayLine:
             )
         self.behind = int(runs[-1])
 
-    def join(self, block: Block, times: np.ndarray | None, tally: Tally) -> Events:
+    def join(self, block: Block, times: np.ndarray | None, parsed: Parsed, tally: Tally) -> Events:
         """Each row of the block without its label, and between them the labels that fall due."""
         count, clock = len(block), self._clock(len(block), times)
         if not count:
@@ -135,8 +136,10 @@ class DelayLine:
             self.hold(Delayed(block, clock, events.late.forecasts[places]))
             self._pending = None
 
-    def flush(self, tally: Tally) -> Events:
+    def flush(self, tally: Tally) -> Events | None:
         """All the labels that are still held back, for the end of the input."""
+        if not len(self):
+            return None
         block, clock, table = together(self._release(np.inf))
         tally.skip(WAITING, -len(block))
         origins = len(block) + np.arange(len(block))
@@ -144,7 +147,13 @@ class DelayLine:
         times = clock if self.by_time else np.full(len(block), np.nan)
         return Events(block, times, late, np.empty(0, np.intp), np.empty(0, np.intp))
 
-    def swap_classes(self) -> None:
+    def without_past(self) -> Self:
+        return self
+
+    def start_classes(self) -> None:
+        """Each row comes with its target, so none was held before that."""
+
+    def swap_classes(self, has_learned: bool) -> None:
         for k, (block, clock, table) in enumerate(list(self.parts)):
             forecasts.swap_classes(table)
             self.parts[k] = Delayed(block.retarget(1 - block.target, block.weights), clock, table)

@@ -1,7 +1,8 @@
 """Numbers such as -9999, which may be measurements or may stand for a missing one."""
 
+import bisect
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ _AS_FLOAT32 = _WRITTEN.astype(np.float32)
 _CODES = np.union1d(_WRITTEN, _AS_FLOAT32[_AS_FLOAT32 % 1 != 0])  # 99999.999 rounds to 100000, which is no code
 # Surveys put 998, 888 and the like beside 999. They raise no doubt themselves, but must not hide it.
 _BESIDE = np.array([code for nines in _NINES for code in (nines - 1, nines - 2, nines / 9 * 8, nines / 9 * 7)])
-_NOT_ORDINARY = np.concatenate([_CODES, _BESIDE, -_BESIDE, [-98, -97, -88, -77]])
-_SUSPECT_EXTREMES = frozenset([*_NOT_ORDINARY.tolist(), np.inf, -np.inf])
+_NOT_ORDINARY = np.unique(np.concatenate([_CODES, _BESIDE, -_BESIDE, [-98, -97, -88, -77]]))
+_LANDMARKS = [-math.inf, *_NOT_ORDINARY.tolist(), math.inf]
+_SUSPECT_EXTREMES = frozenset(_LANDMARKS)
 _FEWEST_VALUES = 4  # to tell what is ordinary
 _FAR = 5  # times the width of the ordinary values
 _FAR_IN_A_TAIL = 25  # the most that it takes on the long side of a skewed column
@@ -32,10 +34,10 @@ class Span(NamedTuple):
 
 
 class Policy(NamedTuple):
-    """What to do about a doubtful code."""
+    """How doubtful codes are found. Each makes a bad row."""
 
     real: Collection[float]  # those that the user vouches for
-    refuses: bool  # whether any other makes a bad row, or is only told of
+    found: Mapping[str, np.ndarray] | None = None  # on a feed, the masks that its `Screen` gave, by column
 
 
 def _has_ordinary_extremes(values: np.ndarray) -> bool:
@@ -43,11 +45,29 @@ def _has_ordinary_extremes(values: np.ndarray) -> bool:
     return _SUSPECT_EXTREMES.isdisjoint([np.fmin.reduce(values), np.fmax.reduce(values)])
 
 
+def is_ordinary(values: np.ndarray) -> np.ndarray:
+    nearest = _NOT_ORDINARY.take(_NOT_ORDINARY.searchsorted(values), mode="clip")
+    return np.isfinite(values) & (nearest != values)
+
+
+def may_hold_code(low: float, high: float) -> bool:
+    """Whether anything that is not ordinary lies in this range."""
+    return bisect.bisect_left(_LANDMARKS, low) < bisect.bisect_right(_LANDMARKS, high)
+
+
+def is_real(code: float, real: Collection[float]) -> bool:
+    return any(math.isclose(code, value, rel_tol=1e-7) for value in real)
+
+
+def codes_among(values: np.ndarray, real: Collection[float]) -> list[float]:
+    return [code for code in np.unique(values[np.isin(values, _CODES)]).tolist() if not is_real(code, real)]
+
+
 def span_of(values: np.ndarray, earlier: Span | None = None) -> Span | None:
     """None if there are too few values to tell."""
     ordinary = values[np.isfinite(values)]
     if len(ordinary) and not _has_ordinary_extremes(ordinary):
-        ordinary = ordinary[~np.isin(ordinary, _NOT_ORDINARY)]
+        ordinary = ordinary[is_ordinary(ordinary)]
     if earlier is not None:
         low, high = ordinary.min(initial=earlier.low), ordinary.max(initial=earlier.high)
         return earlier._replace(low=float(low), high=float(high))
@@ -57,10 +77,14 @@ def span_of(values: np.ndarray, earlier: Span | None = None) -> Span | None:
     return Span(float(ordinary.min()), float(median), float(ordinary.max()), _are_prices(ordinary))
 
 
+def end_in_nine(values: np.ndarray) -> np.ndarray:
+    cents = np.round(values % 10 * 100)
+    return (cents == 900) | (cents % 100 == 90) | (cents % 100 == 99)
+
+
 def _are_prices(values: np.ndarray) -> bool:
     distinct = np.unique(values)
-    cents = np.round(distinct % 10 * 100)
-    ending_in_nine = np.count_nonzero((cents == 900) | np.isin(cents % 100, [90, 99]))
+    ending_in_nine = np.count_nonzero(end_in_nine(distinct))
     return bool(ending_in_nine >= 3 and 2 * ending_in_nine > len(distinct))
 
 
@@ -70,11 +94,10 @@ def doubtful(values: np.ndarray, leading: Span | None, real: Collection[float]) 
         return None
     if _has_ordinary_extremes(values):
         return None
-    codes = np.unique(values[np.isin(values, _CODES)]).tolist()
-    codes = [code for code in codes if not any(math.isclose(code, value, rel_tol=1e-7) for value in real)]
+    codes = codes_among(values, real)
     if not codes or (span := span_of(values, leading)) is None:
         return None
-    return np.isin(values, [code for code in codes if _is_far(code, span)])
+    return np.isin(values, [code for code in codes if is_far(code, span)])
 
 
 def advice(code: float) -> str:
@@ -84,7 +107,7 @@ def advice(code: float) -> str:
     )
 
 
-def _is_far(code: float, span: Span) -> bool:
+def is_far(code: float, span: Span) -> bool:
     width = span.high - span.low
     gap = max(span.low - code, code - span.high)
     if gap < abs(code) / 2:  # 999 is near 1,013, however little the others vary

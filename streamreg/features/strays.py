@@ -39,20 +39,30 @@ class Strays:
         self.in_hand: set[int] = set()  # the features of the chunk's records with a target, until they are looked at
         self.past: OrderedDict[str, Past] = OrderedDict()  # by id, oldest first
         self.doubted: OrderedDict[str, int] = OrderedDict()  # the features of rows that may have been labels
+        self.misjudged = False  # whether the first label to meet its row showed that some of those were
+        self.has_foresight = False
+
+    def foresee(self, later: "Strays") -> None:
+        """Start with what the same records have shown of rows and labels."""
+        self.in_any_row, self.in_labels, self.has_foresight = later.in_any_row, later.in_labels, True
 
     def meet_row(self, key: str, features: int) -> None:
         self.in_any_row |= features
         self.in_every_row = features if self.in_every_row is None else self.in_every_row & features
         self.past.pop(key, None)
         if key in self.doubted:
-            self.meet_label(self.doubted.pop(key), features.bit_count())
+            self.meet_label(self.doubted[key], features.bit_count())
+            del self.doubted[key]
 
     def meet_label(self, features: int, row_size: int) -> bool:
         """Take note of a label whose row is known. Returns whether it has fewer features than that row."""
         shared = features & self.in_any_row
         is_partial = shared.bit_count() < row_size
         if is_partial:
+            is_first = self.in_labels is None
             self.in_labels = (self.in_labels or 0) | shared
+            if is_first:
+                self.misjudged = any(self.is_label(doubted, 0) for doubted in set(self.doubted.values()))
         return is_partial
 
     def retire(self, key: str, size: int, checksum: int) -> None:
@@ -84,7 +94,8 @@ class Strays:
 
     def doubt(self, key: str, features: int) -> None:
         """Take note of a record that is learned as a row. If its id comes again, that shows what labels look like."""
-        if self.in_labels is None and (self.in_every_row or 0) & ~features:
+        may_lack_features = self.in_every_row is None or bool(self.in_any_row & ~features)
+        if key and self.in_labels is None and may_lack_features:
             self.doubted[key] = features
             if len(self.doubted) > self.capacity:
                 self.doubted.popitem(last=False)

@@ -1,11 +1,12 @@
 """Late labels: rows that were predicted and wait, by id, for their targets, and labels that wait for their rows."""
 
 import copy
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from streamreg.core import forecasts
 from streamreg.core.block import Block
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.tally import WAITING, Tally
+from streamreg.features.parse import Parsed
 from streamreg.features.strays import EXPIRED, ORPHANED, PARTIAL, REPEATED, Strays, checksum_of, features_of
 
 _EARLY = "waiting for its row"
@@ -39,6 +41,16 @@ class _Matches(NamedTuple):
     cells: np.ndarray  # and where that is held
     orphans: list[int]  # labels without a row
     answered: dict[int, EarlyLabel]  # the rows whose labels came first
+
+
+def _unusable(parsed: Parsed, row: int) -> str | None:
+    """Why a record cannot be learned as an ordinary row. A label would have taken what it lacks from its row."""
+    weights = parsed.block.weights
+    if weights is not None and not math.isfinite(weights[row]):
+        return "missing weight"
+    if parsed.incomplete is not None and parsed.incomplete[row]:
+        return "missing feature"
+    return None
 
 
 class Waiting:
@@ -68,7 +80,7 @@ class Waiting:
             list(self.cells), self.dense[:, used], self.slots[:, used], self.weights[used], self.forecasts[used]
         )
 
-    def without_past(self) -> "Waiting":
+    def without_past(self) -> Self:
         """A view for saving that has no id or checksum of a row that waits no longer."""
         waiting = copy.copy(self)
         waiting.strays = copy.copy(self.strays)
@@ -79,14 +91,12 @@ class Waiting:
         self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(rows.ids)), []
         _, self.dense, self.slots, self.weights, self.forecasts = rows
 
-    def join(
-        self, block: Block, times: np.ndarray | None, ids: list[str], featureless: np.ndarray, tally: Tally
-    ) -> Events:
+    def join(self, block: Block, times: np.ndarray | None, parsed: Parsed, tally: Tally) -> Events:
         """Give each label its held row's features, and hold the rows without one. Labels without a row are left out."""
         self._widen(block)
         dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
         weights = block.row_weights().copy()
-        labels, cells, orphans, answered = self._match(block, ids, dense, featureless, tally)
+        labels, cells, orphans, answered = self._match(block, parsed, dense, tally)
         target = block.target.copy()
         own_weights = weights.copy()
         for row, label in answered.items():  # like any row that has its target, it is predicted before it is learned
@@ -115,9 +125,9 @@ class Waiting:
         asked_rows = np.flatnonzero(kept)[origins == np.arange(size)]
         return Events(events, times, LateLabels(table, origins), places[asked_rows], asked_rows)
 
-    def _match(
-        self, block: Block, ids: list[str], dense: np.ndarray, featureless: np.ndarray, tally: Tally
-    ) -> _Matches:
+    def _match(self, block: Block, parsed: Parsed, dense: np.ndarray, tally: Tally) -> _Matches:
+        ids, featureless = parsed.ids, parsed.featureless
+        assert ids is not None and featureless is not None
         cells, strays = self.cells, self.strays
         features = features_of(block, dense)
         rows_before, labels_before = len(cells), len(self.early)
@@ -152,6 +162,9 @@ class Waiting:
                     self._hold_label(key, EarlyLabel(target, float(weights[row]), present), fates)
                 else:
                     strays.doubt(key, present)
+                    if reason := _unusable(parsed, row):
+                        orphans.append(row)
+                        fates[reason] += 1
                 continue
             strays.meet_row(key, present)
             if not key:
@@ -226,9 +239,13 @@ class Waiting:
         cells, places = self._pending
         self.forecasts[cells] = events.late.forecasts[places]
 
-    def swap_classes(self) -> None:
-        forecasts.swap_classes(self.forecasts)
+    def flush(self, tally: Tally) -> None:
+        """Labels may yet come, to a resumed run."""
 
-    def swap_targets(self) -> None:
-        """The other class is the positive one now."""
+    def start_classes(self) -> None:
+        self.forecasts[:, forecasts.PREDICTION] = 0.5  # as a classifier that knew nothing would say
+
+    def swap_classes(self, has_learned: bool) -> None:
         self.early = OrderedDict((key, label._replace(target=1 - label.target)) for key, label in self.early.items())
+        if has_learned:
+            forecasts.swap_classes(self.forecasts)

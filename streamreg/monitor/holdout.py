@@ -6,12 +6,12 @@ the segments in the later half of the stream.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 import numpy as np
 
-from streamreg.core.block import Block, joined
+from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.jit import inline, kernel
 from streamreg.core.linear import Linear
@@ -25,9 +25,8 @@ FIELDS = 9
 EDGE, ONLINE_ERROR, REFERENCE_ERROR = range(3)
 LATEST_ROWS = 4096
 FIRST_SEGMENT = 16
-_KEPT_ROWS, _FEWEST_KEPT = 256, 64
 _EDGE_MEMORY = 1000  # judged rows
-_CLEAR_EDGE = 0.1
+CLEAR_EDGE = 0.1
 _CLEAR_GAIN = 0.9  # of the reference's loss
 
 
@@ -54,7 +53,7 @@ def _edge(loss: float, other_loss: float, has_residuals: bool) -> float:
 
 
 @kernel
-def _mean_edge(family: int, has_residuals: bool, targets: np.ndarray, margins: np.ndarray, others: np.ndarray) -> float:
+def mean_edge(family: int, has_residuals: bool, targets: np.ndarray, margins: np.ndarray, others: np.ndarray) -> float:
     edges = 0.0
     for i, y in enumerate(targets):
         loss = switch.row_scores(family, y, switch.mean(family, margins[i]), y, y, 1)[0]
@@ -98,8 +97,6 @@ class Holdout:
     segments: np.ndarray = field(default_factory=lambda: np.zeros((0, FIELDS)))
     reference: Linear | None = None  # as of the last segment's start
     previous_reference: Linear | None = None  # and as of the one before
-    was_spoiled: bool = False  # what `is_spoiled` said of rows that are gone
-    _kept: list[Block] = field(default_factory=list)
     _latest: list[np.ndarray] = field(default_factory=list)
 
     def start_segment(self, row: int, mean_target: float, reference: Linear | None) -> None:
@@ -145,40 +142,7 @@ class Holdout:
     def set_latest(self, latest: np.ndarray) -> None:
         self._latest = [latest.copy()]
 
-    def keep(self, block: Block) -> None:
-        """Note the rows that were learned last."""
-        if len(block) >= _KEPT_ROWS:
-            self._kept = [block.take(slice(-_KEPT_ROWS, None))]
-        elif len(block):
-            self._kept.append(block)
-        if len(self._kept) > 32:
-            self._kept = [joined(self._kept).take(slice(-_KEPT_ROWS, None))]
-
-    def kept(self) -> Block | None:
-        return joined(self._kept).take(slice(-_KEPT_ROWS, None)) if self._kept else None
-
-    def without_rows(self, is_spoiled: bool) -> "Holdout":
-        return replace(self, was_spoiled=is_spoiled, _kept=[])
-
-    def is_spoiled(self, final: Linear, online: Linear) -> bool:
-        """Whether wild rows have ruined the `final` reference since it was judged.
-
-        It has learned the last rows, and yet does clearly worse on them than it did, and than the online weights.
-        """
-        rows, family = self.kept(), self.family
-        if rows is None or len(rows) < _FEWEST_KEPT:
-            return self.was_spoiled
-
-        def beats_it(weights: Linear | None) -> bool:
-            if weights is None:
-                return False
-            margins = weights.margins(rows), final.margins(rows)
-            return _mean_edge(family.code, family.has_residuals, rows.target, *margins) > _CLEAR_EDGE
-
-        return beats_it(online) and (beats_it(self.reference) or beats_it(self.previous_reference))
-
     def swap_classes(self) -> None:
-        self._kept = [block.retarget(1 - block.target, block.weights) for block in self._kept]
         self.previous_reference = self.previous_reference and self.previous_reference.negated()
         self.segments[:, CONSTANT] = 1 - self.segments[:, CONSTANT]
         self.segments[:, DEVIATION] *= -1
@@ -209,7 +173,7 @@ class Holdout:
             return False
         fading = np.exp(-np.arange(len(edges))[::-1] / _EDGE_MEMORY)
         edge = float(edges @ fading) / _EDGE_MEMORY
-        if abs(edge) > _CLEAR_EDGE:
+        if abs(edge) > CLEAR_EDGE:
             return edge < 0
         return figures["online"] >= _CLEAR_GAIN * figures["reference"]
 

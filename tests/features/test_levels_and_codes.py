@@ -135,7 +135,7 @@ def test_a_far_code_is_ambiguous(command, column, code, row):
 def test_a_feed_does_not_stop_at_a_code():
     frame = line()
     frame.loc[30, "x"] = -9999
-    assert sr.fit(iter(frame.to_dict("records")), "y", on_error="stop").rows["used"] == 60
+    assert sr.fit(iter(frame.to_dict("records")), "y").rows["skipped"] == {"ambiguous code": 1}
 
 
 def test_a_pipe_tells_of_a_code():
@@ -143,7 +143,7 @@ def test_a_pipe_tells_of_a_code():
     frame.loc[30, "x"] = -9999
     command = [sys.executable, "-m", "streamreg", "solve", "-", "--target", "y"]
     done = subprocess.run(command, input=frame.to_csv(index=False), capture_output=True, text=True, check=True)
-    assert "-9999 in x was learned as a number" in done.stdout
+    assert "--na=-9999" in done.stdout
 
 
 @pytest.mark.parametrize(

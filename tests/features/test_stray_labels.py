@@ -75,7 +75,7 @@ def test_a_feed_may_begin_with_labels_that_share_most_keys():
 
 def test_a_label_that_was_taken_for_a_row_shows_what_the_others_look_like():
     records = [row(0), *(record for i in range(1, 60) for record in (label(i) | {"b": X[i, 1]}, row(i)))]
-    assert sr.fit(records, "y", id="id", chunk_rows=1).rows["skipped"]["joined to its row"] == 58
+    assert sr.fit(records, "y", id="id", chunk_rows=1).rows["skipped"]["joined to its row"] == 59
 
 
 def test_a_finished_run_keeps_no_id_of_a_row_that_it_learned(tmp_path):

@@ -3,7 +3,7 @@
 from streamreg.core.atomic import PathLike
 from streamreg.core.checks import require
 from streamreg.core.tally import Tally
-from streamreg.engine.checkpoint import exact, online, position
+from streamreg.engine.checkpoint import exact, online, position, screen
 from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
@@ -41,6 +41,7 @@ def _write_state(state: State) -> Document:
         },
         "position": position.write(state.position),
         "learned": state.ledger.document(),
+        "ranges": screen.write(state.encoder.screen),
         "outputs": [{"name": name, "mark": mark} for name, mark in state.outputs.items()],
         "read_as": state.read_as,
         "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
@@ -74,6 +75,7 @@ def _read_state(model: Document, checkpoint: Document) -> State:
         folds=[exact.read_moments(fold) for fold in checkpoint["folds"]],
     )
     require(state.family is family)
+    state.encoder.screen = screen.read(checkpoint.get("ranges", []))
     if checkpoint["online"] is not None:
         state.online = online.read(checkpoint["online"], state)
     if checkpoint["reference"] is not None:

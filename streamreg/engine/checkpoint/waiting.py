@@ -6,6 +6,7 @@ from streamreg.core import forecasts as fc
 from streamreg.core.simd import WIDTH
 from streamreg.engine.checkpoint.exact import read_block, write_block
 from streamreg.features.delay import Delayed, DelayLine, together
+from streamreg.features.late import LateRows
 from streamreg.features.strays import Past, from_bits, to_bits
 from streamreg.features.waiting import EarlyLabel, HeldRows, Waiting
 from streamreg.model.document import Document, array, number
@@ -24,15 +25,19 @@ _FORECASTS = {
 _LANE_MARGINS = slice(fc.LANE_MARGINS, fc.LANE_MARGINS + WIDTH)
 
 
-def write(waiting: Waiting | DelayLine) -> Document:
-    return _write_by_id(waiting) if isinstance(waiting, Waiting) else _write_delayed(waiting)
+def write(waiting: LateRows) -> Document:
+    if isinstance(waiting, Waiting):
+        return _write_by_id(waiting)
+    assert isinstance(waiting, DelayLine)
+    return _write_delayed(waiting)
 
 
-def read(document: Document, waiting: Waiting | DelayLine) -> None:
+def read(document: Document, waiting: LateRows) -> None:
     """Fill `waiting`, which has the run's settings and holds nothing."""
     if isinstance(waiting, Waiting):
         _read_by_id(document, waiting)
     else:
+        assert isinstance(waiting, DelayLine)
         _read_delayed(document, waiting)
 
 

@@ -15,10 +15,8 @@ from streamreg.core.terms import Term
 from streamreg.engine.decoding import Chunk, Decoder
 from streamreg.engine.ordered.summing import BackgroundSums
 from streamreg.engine.state import Epochs, Online, State
-from streamreg.features.delay import DelayLine
 from streamreg.features.labels import Labels
 from streamreg.features.parse import Parsed
-from streamreg.features.waiting import Waiting
 from streamreg.monitor.alerts import Alert, drift_alert
 from streamreg.monitor.history import FOLLOWED_LEVELS, next_report_row
 from streamreg.monitor.holdout import next_segment
@@ -93,18 +91,17 @@ class Learning:
         state, online, labels = self.state, self.online, self.state.encoder.schema.labels
         if state.family is not online.weights.family:
             state.start_learning()
-            if isinstance(online.waiting, Waiting):
-                online.waiting.forecasts[:, forecasts.PREDICTION] = 0.5  # as a classifier that knew nothing would say
+            if online.waiting is not None:
+                online.waiting.start_classes()
                 self.online.waiting = online.waiting
         elif labels and labels_before and labels.positive != labels_before.positive:
-            if isinstance(online.waiting, DelayLine):
-                online.waiting.swap_classes()
-            elif online.waiting is not None:
-                online.waiting.swap_targets()
-            if online.metrics.rows:
+            has_learned = online.metrics.rows > 0
+            if online.waiting is not None:
+                online.waiting.swap_classes(has_learned)
+            if has_learned:
                 self.sums.wait()
-                held = online.waiting if isinstance(online.waiting, Waiting) else None
-                for part in online.weights, online.metrics, online.history, online.holdout, held, state.reference:
+                monitors = online.metrics, online.history, online.holdout, online.spoilage
+                for part in online.weights, *monitors, state.reference:
                     if part is not None:
                         part.swap_classes()
 
@@ -115,11 +112,8 @@ class Learning:
         times = None
         if state.encoder.schema.wants_time:
             times = np.full(len(block), time.time()) if parsed.times is None else np.ascontiguousarray(parsed.times)
-        if isinstance(waiting, Waiting):
-            assert parsed.ids is not None and parsed.featureless is not None
-            events = waiting.join(block, times, parsed.ids, parsed.featureless, state.tally)
-        elif isinstance(waiting, DelayLine):
-            events = waiting.join(block, times, state.tally)
+        if waiting is not None:
+            events = waiting.join(block, times, parsed, state.tally)
         elif self.online.intervals is not None:
             events = Events.immediate(block, times)
         else:
@@ -134,8 +128,9 @@ class Learning:
 
     def release_labels(self) -> None:
         """At the end of the input, the labels that `--delay` still holds back arrive."""
-        if isinstance(waiting := self.online.waiting, DelayLine) and len(waiting):
-            events, self.state.solution = waiting.flush(self.state.tally), None
+        waiting = self.online.waiting
+        if waiting is not None and (events := waiting.flush(self.state.tally)) is not None:
+            self.state.solution = None
             self._run(events.block, events.times, events.late)
 
     def _run(self, block: Block, times: np.ndarray | None, late: LateLabels | None) -> np.ndarray:
@@ -146,7 +141,7 @@ class Learning:
         learned = block if len(labelled) == len(block) else block.take(np.asarray(labelled))
         self.state.encoder.count(learned)
         if self.state.reference is not None:
-            online.holdout.keep(learned)
+            online.spoilage.keep(learned)
         # Only the segments in the later half of the stream count, so none need start before that.
         half_way = (metrics.rows + len(labelled) - 1) // 2
         terms = functools.cache(self.state.encoder.terms)  # a short input has several segments in its one block

@@ -12,6 +12,7 @@ from streamreg.engine import checkpoint, outputs
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.learned.sieve import Sieve
 from streamreg.engine.ordered.finishing import finish_reference
+from streamreg.engine.ordered.hindsight import Hindsight, foresee_labels, tell_if_too_late
 from streamreg.engine.ordered.learning import Learning
 from streamreg.engine.ordered.reporting import Report, Reporter, Watchers
 from streamreg.engine.ordered.saving import Saving
@@ -38,6 +39,7 @@ class Loop:
         self.watchers = Watchers(reports=deque() if gives_reports else None)
         self.signal = StopSignal()
         self._type_check: TypeCheck | None = None
+        self._hindsight: Hindsight | None = None
         self._is_between_pieces = True  # only then can the state be saved
 
     @property
@@ -112,6 +114,10 @@ class Loop:
         state.live = is_feed
         if is_feed and not (resumed or self.schema.needs_rows):
             self._type_check = TypeCheck(self.settings)
+        if is_feed and not resumed:
+            self._hindsight = Hindsight(state)
+        elif self.settings.id and self.reader.source.rewindable and not resumed:
+            foresee_labels(self.reader, state, self.signal.has_come)
         self.learning = Learning(state, lambda alerts: self.reporter.report(alerts), self.reader.scheduler.threads)
         self.reporter, self.saving = (
             Reporter(self.learning, self.watchers),
@@ -122,7 +128,7 @@ class Loop:
         yield from self._pass(Purpose.LEARN, self.state.position)
         if self._type_check is not None and self._type_check.batches:
             self._check_types(self._type_check, self._type_check.pieces)
-        self._type_check, online = None, self.learning.online
+        self._type_check, self._hindsight, online = None, None, self.learning.online
         if not self.signal.has_come():
             self._is_between_pieces = False
             self.learning.release_labels()
@@ -143,7 +149,7 @@ class Loop:
         return not (job.tol and len(losses) > 1 and abs(losses[-1] - losses[-2]) < job.tol)
 
     def _pass(self, purpose: Purpose, position: Position) -> Iterator[Report]:
-        decoder = self.reader.decoder(self.state.encoder.schema, purpose)
+        decoder = self.reader.decoder(self.state.encoder.schema, purpose, in_order=True)
         sieve = None
         if purpose is Purpose.LEARN and self.job.out is not None and self.reader.source.is_stored:
             sieve = Sieve(self.reader, self.state, self.job.overlap, self.signal.has_come)
@@ -155,6 +161,7 @@ class Loop:
                 if arrival is not None:
                     self._watch_types(arrival.piece)
                     self._take(arrival, decoder)
+                    self._look_back(arrival.piece)
                     if sieve is not None:
                         sieve.commit()
                 del arrival  # its buffers must not wait for the next piece
@@ -196,9 +203,28 @@ class Loop:
         if (schema := check.better_schema(self.state.encoder.schema)) is None:
             return
         state = State.for_learning(self.settings, Encoder(schema))
+        if self._hindsight is not None:
+            self._hindsight.schema = schema
+        self._learn_again(state, learned)
+        self._correct()
+
+    def _look_back(self, piece: Piece) -> None:
+        if self._hindsight is None:
+            tell_if_too_late(self.state)
+            return
+        self._hindsight.pieces.append(piece)
+        self._correct()
+        if self._hindsight.is_over(self.state):
+            self._hindsight = None
+
+    def _correct(self) -> None:
+        if self._hindsight is not None and (state := self._hindsight.better_start(self.state)) is not None:
+            self._learn_again(state, self._hindsight.pieces)
+
+    def _learn_again(self, state: State, learned: list[Piece]) -> None:
         state.live, state.outputs = True, self.state.outputs
         learning = Learning(state, lambda alerts: None, self.reader.scheduler.threads)
-        decoder = self.reader.decoder(schema, Purpose.LEARN)
+        decoder = self.reader.decoder(state.encoder.schema, Purpose.LEARN, in_order=True)
         for piece in learned:
             result = decoder.following(state.encoder).parse(piece)
             learning.learn(piece, decoder.complete(result, state.encoder), decoder)

@@ -32,7 +32,7 @@ class _Sample(Source):
         self.data = data
 
     def pieces(self, request: Request, position: Position) -> Iterator[Piece | None]:
-        text = Text(iter([self.data]), Reading(), False, name="sample")
+        text = Text(iter([self.data]), Reading(), True, name="sample")
         return (item[0] for item in text.pieces(request, None) if item)
 
 

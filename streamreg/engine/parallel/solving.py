@@ -34,7 +34,7 @@ def solve(reader: Reader, settings: Settings, job: Job) -> State:
             from streamreg.monitor.terminal import Progress
 
             terminal = stack.enter_context(Progress())
-        state = State(settings, reader.first_look(schema))
+        state = State(settings, reader.first_look(schema, patient=True))
         _check_options(state, reader.source.rewindable)
         _solve(state, Passes(reader, state, terminal))
         if job.out is not None:

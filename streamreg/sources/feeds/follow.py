@@ -145,6 +145,7 @@ class _Follower:
                         kept["opening"] = opening_of(bytes(head))
                     after = piece.marks[file.key]
                     after.update({name: value for name, value in kept.items() if value and not after.get(name)})
+                    piece.marks |= self.rotation.header_left_by(file.key, after)
                 yield piece
         except _Left:
             self.rotation.drained.add(file.key)

@@ -69,6 +69,13 @@ class Rotation:
             return (mark or {"offset": 0}) | {"header": header}
         return mark
 
+    def header_left_by(self, key: str, mark: Mark) -> dict[str, Mark]:
+        """A log that has not been begun goes on under the last header of the file before it. Gives its new mark."""
+        log = _log_of(key)
+        if log == key or log not in self.marks or self._is_begun(log) or not mark.get("header"):
+            return {}
+        return {log: {"offset": 0, "header": mark["header"]}}
+
     def _is_begun(self, key: str) -> bool:
         return "inode" in self.marks.get(key, {})
 

@@ -1,0 +1,56 @@
+"""Whether wild rows have ruined the reference since it was last judged on later rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from streamreg.core.block import Block, joined
+from streamreg.core.linear import Linear
+from streamreg.families.base import Family
+from streamreg.monitor.holdout import CLEAR_EDGE, mean_edge
+
+_KEPT_ROWS, _FEWEST_KEPT = 256, 64
+_MOST_BLOCKS = 32
+
+
+@dataclass
+class Spoilage:
+    family: Family
+    was_spoiled: bool = False  # what `is_spoiled` said of rows that are gone
+    _kept: list[Block] = field(default_factory=list)
+
+    def keep(self, block: Block) -> None:
+        """Note the rows that were learned last."""
+        if len(block) >= _KEPT_ROWS:
+            self._kept = [_last_rows(block)]
+        elif len(block):
+            self._kept.append(block)
+        if len(self._kept) > _MOST_BLOCKS:
+            self._kept = [_last_rows(joined(self._kept))]
+
+    def kept(self) -> Block | None:
+        return _last_rows(joined(self._kept)) if self._kept else None
+
+    def is_spoiled(self, final: Linear, online: Linear, earlier: Iterable[Linear | None]) -> bool:
+        """Whether `final` has learned the last rows, and yet does clearly worse on them.
+
+        It is compared with the online weights, and with its own `earlier` fits.
+        """
+        rows, family = self.kept(), self.family
+        if rows is None or len(rows) < _FEWEST_KEPT:
+            return self.was_spoiled
+        final_margins = final.margins(rows)
+
+        def beats_it(weights: Linear | None) -> bool:
+            if weights is None:
+                return False
+            edge = mean_edge(family.code, family.has_residuals, rows.target, weights.margins(rows), final_margins)
+            return edge > CLEAR_EDGE
+
+        return beats_it(online) and any(map(beats_it, earlier))
+
+    def swap_classes(self) -> None:
+        self._kept = [block.retarget(1 - block.target, block.weights) for block in self._kept]
+
+
+def _last_rows(block: Block) -> Block:
+    return block.take(slice(-_KEPT_ROWS, None))
