@@ -72,3 +72,9 @@ def test_a_truncated_log_goes_on_under_the_last_header(tmp_path):
     copy_and_truncate("20240102", b"12,11\nx,y\n13,14\n", b"15,16\n")
     catch_up()
     assert rows == [str(x) for x in range(1, 16, 2)]
+
+
+def test_a_header_is_noticed_just_where_a_run_resumes():
+    _, mark = read(FIRST)
+    with pytest.raises(sr.StreamregError, match="new header at line 4"):
+        read(FIRST + b"z,y\n5,6\n", mark=mark)
