@@ -13,6 +13,7 @@ from streamreg.features import sentinels
 from streamreg.features.encoder import Encoder
 from streamreg.features.parse import Parsed, Parser
 from streamreg.features.schema import Schema
+from streamreg.features.screen import Screen
 from streamreg.features.unknowns import Unknowns, count_unknowns
 from streamreg.sources.base import Batch, Piece, Request, folded
 
@@ -66,11 +67,22 @@ class Decoder:
 
     def complete(self, result: Parsed | Batch | None, encoder: Encoder) -> Parsed | None:
         """Parse a batch that was handed back. The encoder is left as it is, so a bad row cannot harm it."""
-        if not isinstance(result, Batch):
-            return result
-        schema = encoder.schema.observed(result)
-        parsed = self._parse(result, schema)
-        parsed.new_schema = schema
+        schema = encoder.schema.observed(result) if isinstance(result, Batch) else None
+        parsed = self._parse(result, schema or encoder.schema) if isinstance(result, Batch) else result
+        if parsed is not None:
+            parsed = self._screened(parsed, schema or encoder.schema, encoder.screen)
+            parsed.new_schema = schema
+        return parsed
+
+    def _screened(self, parsed: Parsed, schema: Schema, screen: Screen) -> Parsed:
+        """A feed's codes are judged by the values before them. A batch that has some is parsed again."""
+        if parsed.unscreened is None or self.codes is None:
+            return parsed
+        batch, numbers = parsed.unscreened
+        screen, found = screen.after(numbers, self.codes.real)
+        if found:
+            parsed = replace(self, codes=self.codes._replace(found=found))._parse(batch, schema)
+        parsed.unscreened, parsed.screen = None, screen
         return parsed
 
     def encode(self, parsed: Parsed, encoder: Encoder) -> Chunk:

@@ -18,6 +18,7 @@ from streamreg.features.levels import JOINER, Levels
 from streamreg.features.naming import OrderedLevel, dense_names, names_at_level, ordered_levels, recipe_name
 from streamreg.features.parse import Parsed
 from streamreg.features.schema import Schema
+from streamreg.features.screen import Screen
 
 
 class Origin(NamedTuple):
@@ -43,7 +44,7 @@ class Encoder:
     levels: dict[str, Levels] = field(default_factory=dict)  # by recipe
     slopes: dict[str, list[str]] = field(default_factory=dict)  # for each recipe of levels times numbers, those met
     outside: dict[str, int] = field(default_factory=dict)  # the rows beyond each spline's bounds
-    codes: dict[str, float] = field(default_factory=dict)  # by column, a doubtful one that this run learned as it is
+    screen: Screen = field(default_factory=Screen)  # for the codes of a feed
 
     def __post_init__(self) -> None:
         self.adopt(self.schema)
@@ -52,7 +53,7 @@ class Encoder:
         """Schemas and layouts are replaced and never changed, so they can be shared."""
         levels = {name: levels.copy() for name, levels in self.levels.items()}
         slopes = copy.deepcopy(self.slopes)
-        return Encoder(self.schema, self.layout, dict(self.dense), levels, slopes, self.outside, self.codes)
+        return Encoder(self.schema, self.layout, dict(self.dense), levels, slopes, self.outside, self.screen)
 
     def with_na(self, words: Sequence[str]) -> "Encoder":
         """A copy that takes these words for missing values too."""
@@ -87,8 +88,8 @@ class Encoder:
         slots = self._find_slots(parsed, grow)
         if grow and parsed.outside:
             self.outside = _add_counts(self.outside, parsed.outside)
-        if grow and parsed.codes:
-            self.codes = parsed.codes | self.codes
+        if grow and parsed.screen is not None:
+            self.screen = parsed.screen
         if self.slopes or parsed.names != list(self.dense):
             block = Block(self._dense_columns(parsed, grow), slots, block.target, block.weights)
         block.slots = slots
@@ -221,7 +222,6 @@ class Encoder:
         slots = self._add_levels_of(other)
         self.dense = {name: count + other.dense[name] for name, count in self.dense.items()}
         self.outside = _add_counts(self.outside, other.outside)
-        self.codes = other.codes | self.codes
         positions = _positions(self.dense)
         columns = np.array([positions[name] for name in other.dense], np.int64)
         return Placement(columns, slots)

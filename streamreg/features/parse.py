@@ -19,6 +19,7 @@ from streamreg.features.labels import Labels
 from streamreg.features.levels import Coded
 from streamreg.features.naming import dense_names, recipe_name
 from streamreg.features.schema import Schema
+from streamreg.features.screen import Screen
 from streamreg.sources import spelling
 from streamreg.sources.base import Batch
 
@@ -37,11 +38,13 @@ class Parsed:
     slopes: dict[str, list[np.ndarray]]  # for recipes that multiply levels by numbers
     tally: Tally
     outside: dict[str, int] = field(default_factory=dict)  # rows beyond each spline's bounds
-    codes: dict[str, float] = field(default_factory=dict)  # by column, a doubtful one that was taken as it is
+    unscreened: tuple[Batch, dict[str, np.ndarray]] | None = None  # a feed's numbers, to be judged in order
+    screen: Screen | None = None  # as it is after them
     rows: np.ndarray | None = None  # which of the batch's rows these are, if not all
     times: np.ndarray | None = None
     ids: list[str] | None = None
     featureless: np.ndarray | None = None  # rows with no feature at all, which can only be late labels
+    incomplete: np.ndarray | None = None  # rows that --missing drops, unless they are labels
     kept: dict[str, pa.Array] = field(default_factory=dict)
     unreadable: np.ndarray | None = None  # in a prediction, rows that keep their place without an answer
     new_schema: Schema | None = None  # if it had to learn from these rows before they could be parsed
@@ -85,7 +88,7 @@ class _Parsing:
         self.dense: dict[str, np.ndarray] = {}  # by term
         self.levels: dict[str, Coded] = {}  # by recipe
         self.slopes: dict[str, list[np.ndarray]] = {}  # by recipe
-        self.codes: dict[str, float] = {}  # by column
+        self.unscreened: dict[str, np.ndarray] = {}  # by column
         self.faults = _source_faults(batch)
 
     def result(self) -> Parsed:
@@ -98,11 +101,11 @@ class _Parsing:
     def _for_learning(self) -> Parsed:
         """Only the rows that can be used."""
         parsed = self._all_rows(self._target(), self._weights(), self._times())
-        parsed.codes = self.codes
+        parsed.unscreened = (self.batch, self.unscreened) if self.unscreened else None
         exclusions = self._faulty_rows()
         if self.schema.id:
             parsed.featureless = self._featureless(parsed.block)
-        exclusions += self._incomplete_rows(parsed.block, parsed.featureless)
+        exclusions += self._incomplete_rows(parsed)
         usable = self._count_skipped(parsed.tally, exclusions)
         if self.schema.id:
             parsed.ids = self._ids(self.schema.id, usable)
@@ -247,14 +250,14 @@ class _Parsing:
         if name not in self.batch.columns:
             return
         values = self.numbers[name]
-        rows = sentinels.doubtful(values, self.schema.spans.get(name), policy.real)
+        if policy.found is None:
+            rows = sentinels.doubtful(values, self.schema.spans.get(name), policy.real)
+        else:
+            self.unscreened[name], rows = values, policy.found.get(name)
         if rows is None:
             return
         for code in np.unique(values[rows]).tolist():
-            if policy.refuses:
-                self._fault(values == code, "ambiguous code", name, sentinels.advice(code))
-            else:
-                self.codes[name] = code
+            self._fault(rows & (values == code), "ambiguous code", name, sentinels.advice(code))
 
     def _stop_at_fault(self) -> None:
         """Stop at the first bad row, unless they are to be skipped."""
@@ -279,11 +282,11 @@ class _Parsing:
     def _faulty_rows(self) -> list[_Exclusion]:
         return [_Exclusion(fault.rows, fault.reason) for fault in self.faults]
 
-    def _incomplete_rows(self, block: Block, featureless: np.ndarray | None) -> list[_Exclusion]:
+    def _incomplete_rows(self, parsed: Parsed) -> list[_Exclusion]:
         """Rows that are well formed but cannot be learned. A late label needs neither features nor a weight."""
-        exclusions = []
+        exclusions, block = [], parsed.block
         unlabelled = ~np.isfinite(block.target)
-        needs_features = True if featureless is None else ~featureless
+        is_no_label = unlabelled if self.schema.id else True  # the others are told apart in order
         if isinstance(self.schema.response, list) and unlabelled.any():
             has_inputs = [np.isfinite(self.numbers[name]) for name in columns_in(self.schema.response)]
             reason = f"target made infinite or undefined by {_function_in(self.schema.response) or 'the formula'}"
@@ -291,12 +294,12 @@ class _Parsing:
         if not self.schema.id:  # with an id, the label may come later
             exclusions.append(_Exclusion(unlabelled, "missing target"))
         if block.weights is not None:
-            unweighted = ~np.isfinite(block.weights) & ~unlabelled & needs_features
+            unweighted = ~np.isfinite(block.weights) & ~unlabelled & is_no_label
             exclusions.append(_Exclusion(unweighted, "missing weight"))
             exclusions.append(_Exclusion(block.weights == 0, "zero weight"))
         if self.schema.complete_rows and (gaps := self._gaps(block)):
-            lacks_any = functools.reduce(np.logical_or, gaps)
-            exclusions.append(_Exclusion(lacks_any & needs_features, "missing feature"))
+            parsed.incomplete = functools.reduce(np.logical_or, gaps)
+            exclusions.append(_Exclusion(parsed.incomplete & is_no_label, "missing feature"))
         return exclusions
 
     def _featureless(self, block: Block) -> np.ndarray:
@@ -342,6 +345,8 @@ class _Parsing:
             parsed.times = parsed.times[rows]
         if parsed.featureless is not None:
             parsed.featureless = parsed.featureless[rows]
+        if parsed.incomplete is not None:
+            parsed.incomplete = parsed.incomplete[rows]
 
     def _count_outside(self, spline: Factor, rows: np.ndarray | None) -> int:
         inputs = {name: self.numbers[name] for name in spline.columns}

@@ -16,6 +16,7 @@ from streamreg.monitor import drift, intervals
 from streamreg.monitor import holdout as h
 from streamreg.monitor import metrics as m
 from streamreg.monitor.alerts import Alert, AlertLog, Change
+from streamreg.monitor.spoilage import Spoilage
 
 _SCORES = {
     "weight": m.WEIGHT,
@@ -76,7 +77,7 @@ def write(online: Online, keep_targets: bool) -> Document:
         },
         "snapshots": [{"row": row, "weights": write_weights(weights, as_lists=True)} for row, weights in snapshots],
         "alerts": {"count": online.alerts.count, "latest": [_alert(alert, number) for alert in online.alerts.latest]},
-        "holdout": _write_holdout(online.holdout),
+        "holdout": _write_holdout(online.holdout, online.spoilage),
         "intervals": online.intervals and {name: number(online.intervals.state[at]) for name, at in _INTERVALS.items()},
         "waiting": None if online.waiting is None else waiting.write(online.waiting),
         "epochs": {
@@ -100,7 +101,7 @@ def read(document: Document, state: State) -> Online:
         online.history.add(snapshot["row"], read_weights(snapshot["weights"]))
     alerts, epochs = document["alerts"], document["epochs"]
     online.alerts = AlertLog([_alert(alert, float) for alert in alerts["latest"]], alerts["count"])
-    _read_holdout(document["holdout"], online.holdout)
+    _read_holdout(document["holdout"], online.holdout, online.spoilage)
     if online.intervals is not None:
         for name, at in _INTERVALS.items():
             online.intervals.state[at] = float(document["intervals"][name])
@@ -168,27 +169,27 @@ def _read_metrics(document: Document, metrics: m.Metrics) -> None:
     metrics.final_figures = {figure["name"]: float(figure["value"]) for figure in document["final_figures"]}
 
 
-def _write_holdout(holdout: h.Holdout) -> Document:
-    latest, kept = holdout.latest(), holdout.kept()
+def _write_holdout(holdout: h.Holdout, spoilage: Spoilage) -> Document:
+    latest, kept = holdout.latest(), spoilage.kept()
     return {
         "segments": {name: numbers(holdout.segments[:, at]) for name, at in _SEGMENTS.items()},
         "reference": holdout.reference and write_weights(holdout.reference),
         "previous_reference": holdout.previous_reference and write_weights(holdout.previous_reference),
-        "was_spoiled": holdout.was_spoiled,
+        "was_spoiled": spoilage.was_spoiled,
         "rows": None if kept is None else write_block(kept),
         "latest": {name: latest[at] for name, at in _LATEST.items()},
     }
 
 
-def _read_holdout(document: Document, holdout: h.Holdout) -> None:
+def _read_holdout(document: Document, holdout: h.Holdout, spoilage: Spoilage) -> None:
     holdout.segments = np.empty((len(document["segments"]["start"]), h.FIELDS))
     for name, at in _SEGMENTS.items():
         holdout.segments[:, at] = array(document["segments"][name])
     holdout.reference = document["reference"] and read_weights(document["reference"])
     holdout.previous_reference = document["previous_reference"] and read_weights(document["previous_reference"])
-    holdout.was_spoiled = document["was_spoiled"]
+    spoilage.was_spoiled = document["was_spoiled"]
     if document["rows"] is not None:
-        holdout.keep(read_block(document["rows"]))
+        spoilage.keep(read_block(document["rows"]))
     latest = np.empty((len(_LATEST), len(document["latest"]["edge"])))
     for name, at in _LATEST.items():
         latest[at] = document["latest"][name]

@@ -10,6 +10,7 @@ class FileMark(TypedDict, total=False):
     digest: str  # of the text before the offset, or of Parquet's footer
     start: str  # a hash of the first rows, which stays as a file grows
     header: list[Any] | None  # a feed's delimiter and column names, since a truncated log goes on without them
+    later_header: list[str]  # the names of a header among its rows
     held: bool  # whether a last line with no newline was left unread
     inode: int | None
     size: int

@@ -18,6 +18,7 @@ from streamreg.sources.csv.decimals import find_decimals
 from streamreg.sources.csv.dialect import Dialect
 from streamreg.sources.csv.footer import FOOTER_BYTES, find_footer
 from streamreg.sources.csv.header import check_header, find_header
+from streamreg.sources.csv.new_header import HeaderWatch, begins_with_row, with_names
 from streamreg.sources.csv.piece import CsvPiece
 from streamreg.sources.csv.records import find_records
 from streamreg.sources.csv.second_table import check_one_table
@@ -27,6 +28,7 @@ from streamreg.sources.files.marks import FileMark, Planned
 from streamreg.sources.hive import HiveColumns
 from streamreg.sources.jsonl import JsonPiece
 from streamreg.sources.lines import ByteRange, LinesPiece
+from streamreg.sources.matching import match
 from streamreg.sources.position import HELD_LINE, Rewritten
 
 CHUNK_BYTES = 4 << 20
@@ -68,6 +70,8 @@ class Text:
         self.dialect: Dialect | None = None  # None for JSON Lines
         self.notes: list[str] = []  # for the next piece
         self.start_digest = ""
+        self.headers = HeaderWatch()
+        self.later_header: list[str] | None = None  # the names that have replaced the first ones
 
     def pieces(self, request: Request, mark: FileMark | None) -> Iterator[Planned | None]:
         """Each piece after `mark`, with the mark of the position after it."""
@@ -75,10 +79,14 @@ class Text:
         yield from self._open(request, mark or {})
         first_rows = buffer.data[:_START_BYTES].split(b"\n", 2)[:2]
         self.start_digest = xxhash.xxh3_64_hexdigest(b"".join(first_rows))
+        if self.live and mark and mark["offset"]:  # the first rows stand in for those just above the mark
+            self.headers.passed(buffer.data[: min(max(mark["offset"] - buffer.offset, 0), OPENING_BYTES)])
         if mark and mark["offset"] and not buffer.skip_to(mark["offset"], mark["digest"]):
             if buffer.digest.hexdigest() != mark["digest"]:
                 raise Rewritten(self.name)
             yield from self._drop_line("end of a line that was learned before it was whole")
+        if self.dialect and mark and (names := mark.get("later_header")):
+            self.dialect, self.later_header = with_names(self.dialect, names), names
         is_held = False
         opening = buffer.data[:OPENING_BYTES]
         waiting_since = time.monotonic()
@@ -104,7 +112,10 @@ class Text:
     def _mark(self) -> FileMark:
         header = [self.dialect.delimiter, self.dialect.names] if self.live and self.dialect else None
         digest = self.buffer.digest.hexdigest()
-        return FileMark(offset=self.buffer.offset, digest=digest, start=self.start_digest, header=header)
+        mark = FileMark(offset=self.buffer.offset, digest=digest, start=self.start_digest, header=header)
+        if self.later_header:
+            mark["later_header"] = self.later_header
+        return mark
 
     def _take_notes(self) -> list[str]:
         notes, self.notes = self.notes, []
@@ -161,10 +172,11 @@ class Text:
 
     def _find_dialect(self, text: str, request: Request, mark: FileMark) -> Dialect | None:
         dialect = find_header(text, request.columns, self.reading.delimiter)
-        earlier_header = mark.get("header")
-        if earlier_header and dialect and not dialect.has_wanted_name:  # a truncated log goes on without one
-            delimiter, names = earlier_header
-            return Dialect(delimiter, names, header_lines=0)
+        if dialect and (header := mark.get("header")):  # a truncated log goes on without one
+            delimiter, names = header
+            earlier = Dialect(delimiter, names, header_lines=0)
+            if not dialect.has_wanted_name or begins_with_row(text, earlier):
+                return earlier
         return dialect
 
     def _take_header(self, dialect: Dialect, opening_end: int) -> None:
@@ -188,9 +200,24 @@ class Text:
     # The body: cutting whole records into pieces.
 
     def _take_pieces(self, request: Request, quote_is_overdue: bool) -> Iterator[Piece]:
+        """On a feed, the rows below a new header are read by its names."""
+        buffer = self.buffer
+        while self.live and self.dialect:
+            header = self.headers.find(buffer.data, self._end_of_whole_lines(), self.dialect)
+            if header is None:
+                break
+            yield from self._take_until(header.start, request, quote_is_overdue=True)
+            match(
+                header.names, self.hive.remove_from(request), f"{self.name}, from its new header at line {buffer.line},"
+            )
+            self.notes.append(f"a new header at line {buffer.line}")
+            self.dialect, self.later_header = with_names(self.dialect, header.names), header.names
+            buffer.consume(header.end - header.start)
+        yield from self._take_until(self._end_of_whole_lines(), request, quote_is_overdue)
+
+    def _take_until(self, end: int, request: Request, quote_is_overdue: bool) -> Iterator[Piece]:
         buffer = self.buffer
         data = buffer.data
-        end = self._end_of_whole_lines()
         if not end:
             return
         has_quotes = self.dialect is not None and data.find(b'"', 0, end) >= 0
@@ -215,6 +242,8 @@ class Text:
                 piece.byte_range = ByteRange(
                     self.origin.system, self.origin.path, buffer.offset, buffer.offset + len(lines)
                 )
+            if self.live:
+                self.headers.passed(lines)
             buffer.count(lines)
             start = cut.end
             yield piece
