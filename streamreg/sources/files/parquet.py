@@ -19,6 +19,7 @@ from streamreg.sources.files.parquet_sizes import text_bytes_per_row
 from streamreg.sources.hive import HiveColumns
 from streamreg.sources.matching import match
 from streamreg.sources.position import Rewritten
+from streamreg.sources.structs import flat_names, flattened
 
 # A row group up to this size in memory is one task. A larger one is streamed. About six are held at once.
 _TASK_BYTES = 28 << 20
@@ -60,7 +61,7 @@ class ParquetPiece(Piece):
                 with Guard(self.file, stream, may_grow=False).reading():
                     reader = _reader(stream, self.metadata, by_pages=self.file.local)
                     table = reader.read_row_groups(self.groups, wanted, use_threads=False)
-        stored = dict(zip(table.schema.names, table.columns, strict=True))
+        stored = dict(zip(*flattened(table, Request(tuple(stored_as.values()))), strict=True))
         stored |= {name: pa.repeat(value, self.rows) for name, value in self.constants.items()}
         columns = {column: whole(stored[stored_name]) for column, stored_name in stored_as.items()}
         assert self.rows is not None
@@ -89,7 +90,8 @@ class _Planner:
             raise Rewritten(file.name)
         self.rows_learned = mark["offset"] if mark else 0
 
-        names = [name for name in reader.schema_arrow.names if not name.startswith("__index_level_")]
+        schema = reader.schema_arrow
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
         self.hive = file.hive_columns().without(names)
         constants = {}
         if file.delta:
@@ -97,6 +99,7 @@ class _Planner:
             constants = file.delta.constants(names)
             spelt_as = {name.casefold(): name for name in names}
             names = [name if name in constants else spelt_as[name.casefold()] for name in file.delta.schema.names]
+        names = flat_names(schema, names, request)
         indices = match(names, self.hive.remove_from(request), file.name)
         self.names = [names[index] for index in sorted(indices.values())]
         self.constants = {name: constants[name] for name in self.names if name in constants}

@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamreg.core.errors import StreamregError, first_line
-from streamreg.sources.base import Batch, Place, Request, whole
+from streamreg.sources.base import Batch, Place, Request, folded, whole
 from streamreg.sources.matching import match
-from streamreg.sources.records import column_of
+from streamreg.sources.records import column_of, from_records
+from streamreg.sources.structs import flattened, holders
 
 Table = Any  # of pandas, Polars or Arrow; the first two are optional, so their types cannot be named
 TABLE_NAME = "the table"
@@ -53,7 +55,7 @@ def as_tables(value: Any) -> Any:
 
 
 def _from_mapping(values: Mapping[Any, Any]) -> Any:
-    holds_columns = all(hasattr(value, "__len__") and not isinstance(value, str) for value in values.values())
+    holds_columns = all(hasattr(value, "__len__") and not isinstance(value, str | Mapping) for value in values.values())
     if not holds_columns:
         return [values]
     lengths = {len(column) for column in values.values()}
@@ -64,38 +66,85 @@ def _from_mapping(values: Mapping[Any, Any]) -> Any:
 
 def to_batch(table: Table, request: Request, name: str, rows_before: int) -> Batch:
     """The requested columns of a table."""
-    mixed: set[str] = set()
+    batch = Batch(name, {}, len(table), Place(name, "row", rows_before + 1))
     try:
         if is_pandas(table):
-            columns, mixed = _pandas_columns(table, request)
+            _add_pandas_columns(batch, table, request)
         else:
-            columns = _arrow_columns(table, request)
+            batch.columns = _arrow_columns(table, request)
     except pa.ArrowException as error:
         raise StreamregError(f"a column has a type that Arrow lacks ({first_line(error)}); convert it") from None
-    columns = {column: whole(values) for column, values in columns.items()}
-    return Batch(name, columns, len(table), Place(name, "row", rows_before + 1), untyped=frozenset(mixed))
+    batch.columns = {column: whole(values) for column, values in batch.columns.items()}
+    return batch
+
+
+def stored_columns(names: list[Any], request: Request) -> list[Any]:
+    """Those of a table's columns that are requested, or that hold a requested member."""
+    held_in = holders(names, request)
+    outer = replace(request, columns=tuple(held_in.get(column, column) for column in request.columns))
+    return list(dict.fromkeys(names[index] for index in match(names, outer, TABLE_NAME).values()))
 
 
 def _arrow_columns(table: Table, request: Request) -> dict[str, pa.Array]:
-    names = table.columns if is_polars(table) else table.column_names
-    columns = {name: table[names[index]] for name, index in match(names, request, TABLE_NAME).items()}
-    if is_polars(table):
-        return {name: series.to_arrow() for name, series in columns.items()}
-    return columns
+    if is_polars(table):  # only the columns that are needed are converted
+        table = table[stored_columns(table.columns, request)].to_arrow()
+    names, columns = flattened(table, request)
+    return {name: columns[index] for name, index in match(names, request, TABLE_NAME).items()}
 
 
-def _pandas_columns(table: Table, request: Request) -> tuple[dict[str, pa.Array], set[str]]:
-    """The columns, and which of them became text because they mix types."""
-    all_series = [series for _, series in table.items()]
-    columns = {}
-    mixed = set()
-    for name, index in match(table.columns.tolist(), request, TABLE_NAME).items():
-        series = all_series[index]
+def _add_pandas_columns(batch: Batch, table: Table, request: Request) -> None:
+    columns = list(table.items())
+    held_in = holders(table.columns, request)
+    dicts = _opened_dicts(columns, set(held_in.values()), request)
+    opened = set(map(folded, dicts))
+    members = tuple(column for column, holder in held_in.items() if holder in opened)
+    plain = request
+    if dicts:
+        named = tuple(column for column in request.columns if column not in members)
+        plain = replace(request, columns=named, ignored=request.ignored | opened)
+    for name, index in match(table.columns.tolist(), plain, TABLE_NAME).items():
+        _, series = columns[index]
         if series.dtype == np.float64:  # NaN can stay as it is, so nothing is copied
-            columns[name] = pa.array(series.to_numpy())
+            batch.columns[name] = pa.array(series.to_numpy())
             continue
-        converted = column_of(series)
-        columns[name] = converted.array
-        if converted.mixed:
-            mixed.add(name)
-    return columns, mixed
+        batch.columns[name], is_mixed = column_of(series)
+        if is_mixed:
+            batch.untyped |= {name}
+    if dicts:
+        _add_members(batch, dicts, replace(request, columns=members))
+
+
+def _opened_dicts(columns: list[tuple[Any, Any]], needed: set[str], request: Request) -> dict[str, Any]:
+    """The series of dicts whose members may be wanted. The `needed` ones may hold only nulls in these rows."""
+    takes_new = request.others or request.new_keys
+    if not takes_new and not needed:
+        return {}
+    closed = request.ignored | set(map(folded, request.columns))
+    dicts = {}
+    for name, series in columns:
+        is_needed = bool(needed) and folded(name) in needed
+        may_be_wanted = is_needed or (takes_new and series.dtype.kind in "OV" and folded(name) not in closed)
+        if may_be_wanted and _starts_with_dict(series, if_empty=is_needed):
+            dicts[str(name)] = series
+    return dicts
+
+
+def _starts_with_dict(series: Any, if_empty: bool) -> bool:
+    present = series.iloc[:1].dropna()
+    if present.empty:
+        present = series.dropna()
+    return if_empty if present.empty else isinstance(present.iloc[0], Mapping)
+
+
+def _add_members(batch: Batch, dicts: dict[str, Any], request: Request) -> None:
+    """Dicts are read as records are, since their keys may come and go."""
+    rows: list[dict[str, Any]] = [{} for _ in range(batch.rows)]
+    for name, series in dicts.items():
+        for row, value, is_present in zip(rows, series.tolist(), series.notna().tolist(), strict=True):
+            if is_present:
+                row[name] = value
+    members = from_records(rows, request, batch.name, batch.where)
+    batch.untyped |= members.columns.keys() - batch.columns.keys()
+    batch.columns |= {name: values for name, values in members.columns.items() if name not in batch.columns}
+    batch.faults = members.faults
+    batch.records = True
