@@ -85,16 +85,22 @@ def blank(text: pa.Array, vocabulary: Vocabulary) -> np.ndarray:
     return spelling.among(text, vocabulary.missing_numbers | vocabulary.na) | spelling.flags(text.is_null())
 
 
-def numbers(column: pa.Array, decimal: str | None, vocabulary: Vocabulary) -> Cells:
-    """`decimal` is the decimal mark, if the source knows it."""
+def numbers(column: pa.Array, decimal: str | None, vocabulary: Vocabulary, currency: str | None = None) -> Cells:
+    """`decimal` is the decimal mark, if the source knows it, and `currency` the sign that earlier rows had."""
     column = plain(column)
     if is_numeric(column.type):
         values, unreadable = _floats(column), None
     else:
-        values, unreadable = _parse(as_text(column), decimal, vocabulary)
+        values, unreadable = _parse(as_text(column), decimal, vocabulary, currency)
     for sentinel in _sentinels(vocabulary.na):
         values = np.where(values == sentinel, np.nan, values)
     return values, unreadable
+
+
+def first_currency(column: pa.Array) -> str | None:
+    if not is_text(column.type) or plain_numbers(column) is not None:
+        return None
+    return next(iter(spelling.currencies(as_text(column))), None)
 
 
 def plain_numbers(text: pa.Array) -> np.ndarray | None:
@@ -106,11 +112,11 @@ def plain_numbers(text: pa.Array) -> np.ndarray | None:
         return None
 
 
-def _parse(text: pa.Array, decimal: str | None, vocabulary: Vocabulary) -> Cells:
+def _parse(text: pa.Array, decimal: str | None, vocabulary: Vocabulary, currency: str | None) -> Cells:
     if decimal in (".", None) and (values := plain_numbers(text)) is not None:
         return values, None
     missing = blank(pc.utf8_trim_whitespace(text), vocabulary)
-    _, in_other_currency = spelling.other_currencies(text)
+    _, in_other_currency = spelling.other_currencies(text, currency)
     text = spelling.undecorated(text)
     missing |= blank(text, vocabulary)  # such as "$ NA"
     if not decimal:

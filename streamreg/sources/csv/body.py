@@ -12,6 +12,7 @@ _VALUE = re.compile(
     rf"[-+−–(<>~≤≥\s]*(?:{spelling.CURRENCY}[-\s]*)?[.,]?\d[-+\d.,:/'’\sTZeE]*[%)]?{spelling.CURRENCY}?"
 )
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+_IN_THOUSANDS = re.compile(rf"\(?({spelling.CURRENCY} ?['’]?|['’])000\)?|\(000\)")
 _RULE = re.compile(r"[-=+:|\s]*(---|===)[-=+:|\s]*")
 _YEAR = re.compile(r"(19|20)\d\d")
 
@@ -34,6 +35,13 @@ def is_gap(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return not is_value(cell) and not is_gap(cell)
+
+
+def with_gaps(cells: Cells, na: frozenset[str]) -> Cells:
+    """The user's own words for missing, in a spelling that `is_gap` knows."""
+    if not na:
+        return cells
+    return ["NA" if cell.lower() in na and is_word(cell) else cell for cell in cells]
 
 
 def numeric_columns(rows: list[Cells]) -> frozenset[int]:
@@ -60,7 +68,11 @@ def subheaders(rows: list[Row], width: int, numeric: frozenset[int]) -> list[Row
 
 def _is_subheader(cells: Cells, below: list[Cells], numeric: frozenset[int]) -> bool:
     """One word among numbers is only a bad value. It takes a second sign to show that the row is no data."""
-    if not below or any(is_value(cells[index]) for index in numeric):
+    if not below:
+        return False
+    if _numbers_columns(cells):
+        return True
+    if any(is_value(cells[index]) and not _IN_THOUSANDS.fullmatch(cells[index]) for index in numeric):
         return False
     words = {index: cell for index, cell in enumerate(cells) if not is_gap(cell)}
     # Further sub-headers may repeat a word, so the rows just below do not count if there are others.
@@ -80,6 +92,11 @@ def _is_subheader(cells: Cells, below: list[Cells], numeric: frozenset[int]) -> 
     repeats_a_word = len(set(words.values())) < len(words)
     asks = any(word.endswith("?") for word in words.values())
     return repeats_a_word or asks or 2 in level_counts
+
+
+def _numbers_columns(cells: Cells) -> bool:
+    """As (1), (2), (3) do in official tables. An accountant would mean -1, -2 and -3."""
+    return len(cells) > 2 and cells == [f"({number})" for number in range(1, len(cells) + 1)]
 
 
 def _shows_all_levels(column: Counter[str]) -> bool:

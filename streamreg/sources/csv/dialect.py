@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?")
 _WORD = re.compile(rb'"(?:[^"]|"")*"[^ \r]*|[^ \r]+')
+_BETWEEN_GAPS = re.compile(rb"\S+(?: \S+)*")
+_PHRASE_OR_WORD = re.compile(rb"[^\s\d]+(?: [^\s\d]+(?!\S))+|\S+")
+_TWO_NUMBERS = re.compile(rb"(^| )[-+.\d]+ [-+.\d]+( |$)")
 _ESCAPED = {"escapechar": "\\", "doublequote": False}
 
 
@@ -23,6 +26,7 @@ class Dialect:
     has_wanted_name: bool = True  # whether the header holds a name that was asked for
     header_is_data: bool = False  # whether the best candidate for a header is a row like the others
     is_feed: bool = False  # which must outlast any line, even one that looks like a new header
+    na: frozenset[str] = frozenset()  # the user's own spellings of missing, in lower case
     titles: frozenset[str] = frozenset()  # the lines above the header, without their digits
     numeric: frozenset[int] = frozenset()  # the columns whose first rows hold numbers or times
     has_hash_rows: bool = False  # whether rows commonly start with #, which then opens no comment
@@ -68,17 +72,35 @@ def _count_widths(rows: list[Row]) -> int:
 def cells_of(record: bytes, dialect: Dialect) -> list[str]:
     """One record's trimmed cells, or none if all are empty."""
     if dialect.aligned:
-        record = squeezed(record)
+        record = squeezed(record, len(dialect.names))
     rows = first_rows(record.decode(errors="replace"), dialect.delimiter, most=1)
     return [cell.strip() for cell in rows[0].cells] if rows else []
 
 
-def squeezed(data: bytes) -> bytes:
-    """Aligned columns with one space between them. Each line stays a line."""
-    lines = data.split(b"\n")
-    if b'"' not in data:
-        return b"\n".join(b" ".join(filter(None, line.rstrip(b"\r").split(b" "))) for line in lines)
-    return b"\n".join(b" ".join(_WORD.findall(line)) for line in lines)
+def squeezed(data: bytes, width: int | None = None) -> bytes:
+    """Aligned columns with one space between them. Each line stays a line.
+
+    In a line of more than `width` words, a cell such as New York is put in quotes.
+    """
+    has_quotes = b'"' in data
+    lines = []
+    for line in data.split(b"\n"):
+        words = _WORD.findall(line) if has_quotes else list(filter(None, line.rstrip(b"\r").split(b" ")))
+        if width and len(words) > width:
+            words = _spaced_cells(line, width) or words
+        lines.append(b" ".join(words))
+    return b"\n".join(lines)
+
+
+def _spaced_cells(line: bytes, width: int) -> list[bytes] | None:
+    """The line's cells, if it shows which `width` they are: by wider gaps, or by numbers between the phrases."""
+    if b'"' in line or b"  " not in line or line.startswith(b"#"):
+        return None
+    by_gaps = _BETWEEN_GAPS.findall(line)
+    cells = by_gaps if len(by_gaps) == width else _PHRASE_OR_WORD.findall(line)
+    if len(cells) != width or any(_TWO_NUMBERS.search(cell) for cell in cells):
+        return None
+    return [b'"%b"' % cell if b" " in cell else cell for cell in cells]
 
 
 def without_digits(cells: list[str]) -> str:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from streamreg.sources import scan
 from streamreg.sources.csv.dialect import Dialect, cells_of, first_rows, looks_numeric, squeezed
 from streamreg.sources.csv.records import find_records
-from streamreg.sources.csv.totals import cannot_be_data, sums_up, total_label
+from streamreg.sources.csv.totals import cannot_be_data, proves_total, sums_up, total_label, towers_over
 
 FOOTER_BYTES = 1 << 14  # at most
+_GLANCED_ROWS = 20
+_GLANCED_COLUMNS = 30
 _REMARK = re.compile(r"^[*©#_†]|: ")
 _NUMBER_OR_TIME = re.compile(r"[\d.,:/TZ+-]+( [\d:]+)?")
 _ENDS_IN_BLANK_LINE = re.compile(rb"\n[\s,;|]*\n$")
@@ -58,6 +60,8 @@ def find_footer(data: bytes, dialect: Dialect, opening: bytes, keep_totals: bool
                 continue
         elif kept_labels:
             break
+        elif opening == data and not keep_totals and not is_in_doubt and _is_bare_total(cells, data, start, dialect):
+            return Footer(start)
         else:
             below_blank_line = bool(_ENDS_IN_BLANK_LINE.search(data[max(start - 256, 0) : start]))
             if dialect.delimiter == " " and rows_start_with_numbers and not any(map(looks_numeric, cells)):
@@ -74,6 +78,19 @@ def find_footer(data: bytes, dialect: Dialect, opening: bytes, keep_totals: bool
         kept_labels.clear()
         footer = start
     return Footer(footer, kept_labels[0] if kept_labels else None)
+
+
+def _is_bare_total(cells: list[str], data: bytes, start: int, dialect: Dialect) -> bool:
+    """Whether the record at `start` adds up all the rows above it, though no label says so."""
+    if len(cells) != len(dialect.names) or not start:
+        return False
+    # Each test reads more rows than the last, and nearly every file fails the first.
+    glanced = cells[:_GLANCED_COLUMNS]
+    if not towers_over(glanced, _cells(data[: min(start, FOOTER_BYTES)], dialect, most_rows=_GLANCED_ROWS)):
+        return False
+    if not towers_over(glanced, _cells_before(data, start, dialect)[-_GLANCED_ROWS:]):
+        return False
+    return proves_total(cells, _cells(data[:start], dialect, most_rows=start))
 
 
 def _last_records(data: bytes, dialect: Dialect) -> Iterator[tuple[int, bool]]:
@@ -95,7 +112,7 @@ def _last_records(data: bytes, dialect: Dialect) -> Iterator[tuple[int, bool]]:
 
 def _cells(data: bytes, dialect: Dialect, most_rows: int) -> list[list[str]]:
     if dialect.aligned:
-        data = squeezed(data)
+        data = squeezed(data, len(dialect.names))
     return [row.cells for row in first_rows(data.decode(errors="replace"), dialect.delimiter, most_rows)]
 
 

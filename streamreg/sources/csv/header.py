@@ -11,7 +11,7 @@ from typing import NamedTuple
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.sources import spelling
 from streamreg.sources.base import folded, tidy
-from streamreg.sources.csv.body import is_like_rows, is_word, numeric_columns, subheaders
+from streamreg.sources.csv.body import is_like_rows, is_word, numeric_columns, subheaders, with_gaps
 from streamreg.sources.csv.decimals import ambiguous_points
 from streamreg.sources.csv.dialect import Dialect, Row, first_rows, looks_numeric, squeezed, without_digits
 
@@ -48,24 +48,28 @@ class _Candidate(NamedTuple):
     body: list[list[str]]  # the rows below it
 
 
-def find_header(text: str, wanted: Sequence[str], delimiter: str | None) -> Dialect | None:
-    """None if the text has no row."""
+def find_header(
+    text: str, wanted: Sequence[str], delimiter: str | None, na: frozenset[str] = frozenset()
+) -> Dialect | None:
+    """None if the text has no row. `na` are the user's own spellings of missing."""
     folded_names = set(map(folded, wanted))
     best = _search(text, folded_names, delimiter)
     if best is None:
         return None
     line = best.row.last_line
     *above, header_text, rest = (text + "\n").split("\n", line)
-    rows = _rows(_head(rest), best.delimiter, best.aligned, _SAMPLE_ROWS)
-    rows = [Row(row.last_line, [cell.strip() for cell in row.cells]) for row in rows]
+    names = _fitted(best.names, best.body, header_text, best.delimiter)
+    rows = _rows(_head(rest), best.delimiter, best.aligned, _SAMPLE_ROWS, len(names))
+    rows = [Row(row.last_line, with_gaps([cell.strip() for cell in row.cells], na)) for row in rows]
     titles = _rows("\n".join(above), best.delimiter, best.aligned, len(above))
     dialect = Dialect(
         best.delimiter,
-        _fitted(best.names, best.body, header_text, best.delimiter),
+        names,
         header_lines=line,
         aligned=best.aligned,
         padded=not best.aligned and _is_padded(text, best.delimiter),
         has_wanted_name=best.score.wanted_names > 0,
+        na=na,
         titles=frozenset(without_digits(title.cells) for title in titles),
     )
     if dialect.aligned:
@@ -94,8 +98,8 @@ def _head(text: str) -> str:
     return text if end < 0 else text[: max(end, sum(len(line) + 1 for line in first_lines))]
 
 
-def _rows(text: str, delimiter: str, aligned: bool, most: int) -> list[Row]:
-    return first_rows(squeezed(text.encode()).decode() if aligned else text, delimiter, most)
+def _rows(text: str, delimiter: str, aligned: bool, most: int, width: int | None = None) -> list[Row]:
+    return first_rows(squeezed(text.encode(), width).decode() if aligned else text, delimiter, most)
 
 
 def _study_rows(dialect: Dialect, rows: list[Row], text: str, wanted: set[str]) -> None:

@@ -79,12 +79,14 @@ class CsvPiece(LinesPiece):
     def _table(self, types: _Types, point: str) -> tuple[pa.Table, dict[int, Fault]]:
         """The first that parses: the piece as it is, the piece repaired, the piece repaired and as text."""
         data = self.utf8()
+        has_quotes = self.has_quotes
         if self.dialect.aligned:
-            data = squeezed(bytes(data))
+            data = squeezed(bytes(data), len(self.dialect.names))
+            has_quotes = b'"' in data
         if self.dialect.padded and self.has_quotes:  # pyarrow knows a quote only as a field's first byte
             data = re.sub(rb"(%b) +\"" % re.escape(self.dialect.delimiter.encode()), rb'\1"', bytes(data))
         if not self.has_unclosed_quote and not self._may_hold_comment(data):
-            table = _parse(data, self.dialect, types, point, self.has_quotes)
+            table = _parse(data, self.dialect, types, point, has_quotes)
             if table is not None and not self._may_hold_header(table, types):
                 return table.combine_chunks(), {}
         if not self.dialect.is_feed:

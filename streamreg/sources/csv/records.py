@@ -27,7 +27,7 @@ def find_records(data: bytes, dialect: Dialect, final: bool, find_headers: bool 
     """Unless `final`, more data may complete the last record. With `find_headers`, a repeated header is no row."""
     if not dialect.aligned:
         return _find(data, dialect, final, find_headers)
-    plain = squeezed(data)
+    plain = squeezed(data, len(dialect.names))
     records = _find(plain, dialect, final, find_headers)
     line_ends = _line_ends(data)
     ends = line_ends[_line_ends(plain).searchsorted(records.ends)]

@@ -7,7 +7,7 @@ import numpy as np
 from streamreg.core.errors import StreamregError
 from streamreg.sources import scan
 from streamreg.sources.base import tidy
-from streamreg.sources.csv.body import is_gap, is_value, is_word, is_year
+from streamreg.sources.csv.body import is_gap, is_value, is_word, is_year, with_gaps
 from streamreg.sources.csv.dialect import Dialect, cells_of, without_digits
 from streamreg.sources.csv.records import Records, find_records
 
@@ -45,6 +45,8 @@ def _is_new_header(data: bytes, records: Records, index: int, dialect: Dialect) 
         return True
     record = records.text(data, index)
     cells = cells_of(record, dialect)
+    if list(map(tidy, cells)) != dialect.names:
+        cells = with_gaps(cells, dialect.na)
     named = [cell for cell in cells if not is_gap(cell)]
     is_last = index + 1 == len(records.ends)
     if is_last or len(named) < 2 or record.startswith(b"#"):
@@ -78,7 +80,7 @@ def _is_row(cells: list[str], data: bytes, records: Records, index: int, dialect
     if len(set(named.values())) < len(named):
         return True
     nearby = range(max(index - _NEARBY_ROWS, 0), min(index + _NEARBY_ROWS, len(records.ends)))
-    lines = (cells_of(records.text(data, other), dialect) for other in nearby)
+    lines = (with_gaps(cells_of(records.text(data, other), dialect), dialect.na) for other in nearby)
     # Other headers hold the same words, and show nothing.
     rows = [row for row in lines if len(row) == len(cells) and row != cells and _has_only_values(row, dialect)]
     texts = [column for column in named.keys() - dialect.numeric if named[column] != dialect.names[column]]

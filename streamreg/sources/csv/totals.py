@@ -1,7 +1,8 @@
-"""Whether a last row named Total, ALL or the like is a total. It is data unless its cells show otherwise."""
+"""Whether a last row, often named Total or ALL, is a total. It is data unless its cells show otherwise."""
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,7 +17,14 @@ _COARSEST_MEAN = 0.05  # relative; rounded further, a mean is like any value of 
 _STANDARD_ERRORS = 4  # between a column's mean and that of its first rows
 _FEWEST_ROWS = 3  # with fewer, all columns must add up
 _FAR_BEYOND = 20  # times the largest value
-_TOTAL = re.compile(r"((grand )?totals?|sum(me)?|average|mean|all|(ins)?gesamt):?", re.IGNORECASE)
+_PROVING_TERMS = 8  # of a sum that needs no label
+_PROVING_SUMS = 2
+_BEYOND_GROWTH = 2.5  # times the largest term; in a column that doubles, each value is the sum of those above
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?( \(.*\)| g[eé]n[eé]ral)?|sum(me|a|ma)?|average|mean|all|overall|(ins)?gesamt"
+    r"|gesamt(summe|ergebnis)|total[et]|totaal|razem|toplam|итого|всего|合計|合计|総計|总计|總計|합계):?",
+    re.IGNORECASE,
+)
 _MEAN = re.compile("average|mean", re.IGNORECASE)
 _NEGATIVE = re.compile(r"^\((.*)\)$|^(.*)-$|^[−–](.*)$")
 
@@ -32,6 +40,12 @@ class _Claim(NamedTuple):
         total = sum(self.values)
         has_terms = np.count_nonzero(self.values) > 1
         return bool(has_terms) and abs(self.stated - total) <= _ROUNDING * abs(total)
+
+    def proves_sum(self) -> bool:
+        """Whether so many terms add up so closely that it is no chance."""
+        terms = np.count_nonzero(self.values)
+        is_close = abs(self.stated - sum(self.values)) <= self.rounding * math.sqrt(terms)
+        return bool(terms >= _PROVING_TERMS and is_close and self.is_sum() and self.is_beyond(_BEYOND_GROWTH))
 
     def is_next_count(self) -> bool:
         """As 3 is after 0, 1 and 2, whose sum it is by chance."""
@@ -88,6 +102,20 @@ def sums_up(cells: list[str], rows: list[list[str]], are_all_rows: bool) -> bool
         if agrees:
             return True
     return False
+
+
+def towers_over(cells: list[str], rows: list[list[str]]) -> bool:
+    """A quick test, on a few of the rows, of whether `proves_total` can hold."""
+    return _holds_in_columns(lambda claim: claim.is_beyond(_BEYOND_GROWTH), cells, rows)
+
+
+def proves_total(cells: list[str], rows: list[list[str]]) -> bool:
+    """Whether `cells` are the sums of all the `rows` above them, under any label or none."""
+    return _holds_in_columns(_Claim.proves_sum, cells, rows)
+
+
+def _holds_in_columns(test: Callable[[_Claim], bool], cells: list[str], rows: list[list[str]]) -> bool:
+    return any(sum(map(test, _claims(cells, rows, thousands))) >= _PROVING_SUMS for thousands in ",.")
 
 
 def _is_lone_figure(cells: list[str]) -> bool:
