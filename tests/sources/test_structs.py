@@ -89,3 +89,21 @@ def test_a_lone_record_may_hold_only_objects():
     records = make_records()
     model = sr.solve(records, target="y", features=["user.age"])
     assert model.predict({"user": records[3]["user"]}) == pytest.approx(model.predict(records)[3:4])
+
+
+def test_a_frame_as_a_dict_of_dicts_is_a_table():
+    frame = pd.DataFrame({"x": [1.0, 2, 4, 5], "y": [2.0, 4, 8, 10]})
+    assert sr.solve(frame.to_dict(), target="y").reference.coef["x"] == pytest.approx(2)
+
+
+def test_a_word_among_dicts_is_read_as_in_records():
+    records = make_records()
+    records[20]["user"] = "anonymous"
+    from_frame = sr.solve(pd.DataFrame(records), target="y", chunk_rows=20)
+    assert dict(from_frame.reference.coef) == pytest.approx(dict(sr.solve(records, target="y").reference.coef))
+
+
+def test_a_member_and_a_column_of_one_name_are_refused(save):
+    records = [record | {"user.age": record["x"]} for record in make_records()]
+    with pytest.raises(sr.StreamregError, match=r"two columns named 'user\.age'"):
+        sr.solve(save(records), target="y")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.core.errors import StreamregError, first_line
+from streamreg.core.errors import StreamregError, excerpt, first_line
 from streamreg.sources.base import Batch, Place, Request, folded, whole
 from streamreg.sources.matching import match
 from streamreg.sources.records import column_of, from_records
@@ -55,6 +55,9 @@ def as_tables(value: Any) -> Any:
 
 
 def _from_mapping(values: Mapping[Any, Any]) -> Any:
+    if values and all(map(_is_by_index, values.values())):  # as `DataFrame.to_dict` gives
+        index = dict.fromkeys(key for column in values.values() for key in column)
+        values = {name: [column.get(key) for key in index] for name, column in values.items()}
     holds_columns = all(hasattr(value, "__len__") and not isinstance(value, str | Mapping) for value in values.values())
     if not holds_columns:
         return [values]
@@ -62,6 +65,11 @@ def _from_mapping(values: Mapping[Any, Any]) -> Any:
     if len(lengths) > 1:
         raise StreamregError("the dict's columns differ in length; give each a value for every row")
     return pa.table({str(name): column_of(column).array for name, column in values.items()})
+
+
+def _is_by_index(value: object) -> bool:
+    """The members of a record's object have names, so other keys are a frame's index."""
+    return isinstance(value, Mapping) and bool(value) and not any(isinstance(key, str) for key in value)
 
 
 def to_batch(table: Table, request: Request, name: str, rows_before: int) -> Batch:
@@ -98,6 +106,8 @@ def _add_pandas_columns(batch: Batch, table: Table, request: Request) -> None:
     dicts = _opened_dicts(columns, set(held_in.values()), request)
     opened = set(map(folded, dicts))
     members = tuple(column for column, holder in held_in.items() if holder in opened)
+    if dicts:  # under their own names stand the plain values among the dicts
+        members += tuple(column for column in request.columns if folded(column) in opened - request.ignored)
     plain = request
     if dicts:
         named = tuple(column for column in request.columns if column not in members)
@@ -124,7 +134,7 @@ def _opened_dicts(columns: list[tuple[Any, Any]], needed: set[str], request: Req
     for name, series in columns:
         is_needed = bool(needed) and folded(name) in needed
         may_be_wanted = is_needed or (takes_new and series.dtype.kind in "OV" and folded(name) not in closed)
-        if may_be_wanted and _starts_with_dict(series, if_empty=is_needed):
+        if may_be_wanted and (_starts_with_dict(series, if_empty=is_needed) or (is_needed and _has_dict(series))):
             dicts[str(name)] = series
     return dicts
 
@@ -136,6 +146,10 @@ def _starts_with_dict(series: Any, if_empty: bool) -> bool:
     return if_empty if present.empty else isinstance(present.iloc[0], Mapping)
 
 
+def _has_dict(series: Any) -> bool:
+    return any(isinstance(value, Mapping) for value in series)
+
+
 def _add_members(batch: Batch, dicts: dict[str, Any], request: Request) -> None:
     """Dicts are read as records are, since their keys may come and go."""
     rows: list[dict[str, Any]] = [{} for _ in range(batch.rows)]
@@ -144,7 +158,10 @@ def _add_members(batch: Batch, dicts: dict[str, Any], request: Request) -> None:
             if is_present:
                 row[name] = value
     members = from_records(rows, request, batch.name, batch.where)
-    batch.untyped |= members.columns.keys() - batch.columns.keys()
-    batch.columns |= {name: values for name, values in members.columns.items() if name not in batch.columns}
+    if repeated := members.columns.keys() & batch.columns.keys():
+        name = min(repeated)
+        raise StreamregError(f"{TABLE_NAME} has two columns named {excerpt(name)}, one of them in dicts; rename one")
+    batch.untyped |= set(members.columns)
+    batch.columns |= members.columns
     batch.faults = members.faults
     batch.records = True
