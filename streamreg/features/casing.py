@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 JOINER = "\x1f"  # between the levels of an interaction
 
@@ -28,6 +28,18 @@ def shared_form(name: str, rule: str) -> str | None:
     if JOINER not in name:
         return _word(name)
     return JOINER.join(_word(part) or part for part in name.split(JOINER))
+
+
+def respelt(names: Sequence[str], known: Sequence[str], rule: str) -> list[str]:
+    """Each name as it is spelt among the `known` ones, or else where it first appears."""
+    exact = set(known)
+    if rule == NEVER or exact.issuperset(names) or is_meaning(known):
+        return list(names)
+    first: dict[str | None, str] = {}
+    for name in [*known, *names]:
+        if form := shared_form(name, rule):
+            first.setdefault(form, name)
+    return [name if name in exact else first.get(shared_form(name, rule), name) for name in names]
 
 
 def _word(name: str) -> str | None:
