@@ -111,7 +111,9 @@ class JointDecoder:
         # A column that any model takes as it is spelt must not be parsed by the source.
         verbatim = {folded(name) for request in requests for name in request.columns if name not in request.numeric}
         numeric = frozenset(name for name in columns if folded(name) not in verbatim)
-        self.request = Request(columns, numeric, ignored=requests[0].ignored - set(map(folded, columns)))
+        self.request = Request(
+            columns, numeric, ignored=requests[0].ignored - set(map(folded, columns)), na=requests[0].na
+        )
 
     def decode(self, piece: Piece, encoders: Sequence[Encoder]) -> JointChunk | None:
         batch = piece.read(self.request)

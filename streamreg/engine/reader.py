@@ -71,7 +71,7 @@ class Reader:
         counts = {name: repeats.Repeats(schema.vocabulary) for name in identifiers if not kinds.is_row_number(name)}
         if not counts or not self.source.rewindable or self.source.endless:
             return set()
-        request, rows = Request(tuple(counts)), 0
+        request, rows = Request(tuple(counts), na=schema.vocabulary.na), 0
         # A later file may lack a column that is left out. Any other fault is met again, and told, in its turn.
         with suppress(StreamregError):
             for piece in self.source.pieces(request, Position()):
@@ -85,7 +85,7 @@ class Reader:
 
     def _find_both_classes(self, schema: Schema, is_stopped: Callable[[], bool]) -> None:
         """Which class is positive depends on both, and the first predictions must already be of that one."""
-        labels, request = schema.labels, Request((schema.target,))
+        labels, request = schema.labels, Request((schema.target,), na=schema.vocabulary.na)
         if labels is None or len(labels.names) >= 2:
             return
         for piece in self.source.pieces(request, Position()):

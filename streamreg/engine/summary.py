@@ -80,13 +80,12 @@ def _notes(state: State) -> list[str]:
     if labels is not None and len(labels.names) == 1:
         notes.append(f"All rows so far are of one class, {labels.names[0]!r}")
     for name, levels in state.encoder.levels.items():
-        if merged := levels.merged():
-            pairs = ", ".join(f"{spelt} as {level}" for spelt, level in merged).replace(JOINER, ":")
-            notes.append(f"{name} has spellings that differ only in letter case, and were merged: {pairs}")
+        notes += _merged_note(name, levels.merged())
         notes += _twins_note(name, levels.slots)
         if levels.hashed >= 0:
             notes.append(f"The first {len(levels.slots) - 1:,} levels of {name} have names; the others are hashed")
     for name, slope_levels in state.encoder.slopes.items():
+        notes += _merged_note(name, sorted(state.encoder.respelt.get(name, {}).items()))
         notes += _twins_note(name, slope_levels)
     for name, code in state.encoder.codes.items():
         notes.append(f"{code:.15g} in {name} was learned as a number. It {sentinels.advice(code)}")
@@ -99,6 +98,11 @@ def _notes(state: State) -> list[str]:
     if not (state.ended or state.live):
         notes.append("The run stopped before the end of its input; go on with --resume")
     return notes
+
+
+def _merged_note(name: str, merged: list[tuple[str, str]]) -> list[str]:
+    pairs = ", ".join(f"{spelt} as {level}" for spelt, level in merged).replace(JOINER, ":")
+    return [f"{name} has spellings that differ only in letter case, and were merged: {pairs}"] if pairs else []
 
 
 def _twins_note(name: str, levels: Collection[str]) -> list[str]:

@@ -12,7 +12,7 @@ from streamreg.core import limits
 from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.terms import Design, Term
-from streamreg.features import kinds
+from streamreg.features import casing, kinds
 from streamreg.features.factors import Factor
 from streamreg.features.levels import JOINER, Levels
 from streamreg.features.naming import OrderedLevel, dense_names, names_at_level, ordered_levels, recipe_name
@@ -44,6 +44,7 @@ class Encoder:
     slopes: dict[str, list[str]] = field(default_factory=dict)  # for each recipe of levels times numbers, those met
     outside: dict[str, int] = field(default_factory=dict)  # the rows beyond each spline's bounds
     codes: dict[str, float] = field(default_factory=dict)  # by column, a doubtful one that this run learned as it is
+    respelt: dict[str, dict[str, str]] = field(default_factory=dict)  # by recipe, spellings that this run gave a slope
 
     def __post_init__(self) -> None:
         self.adopt(self.schema)
@@ -52,7 +53,9 @@ class Encoder:
         """Schemas and layouts are replaced and never changed, so they can be shared."""
         levels = {name: levels.copy() for name, levels in self.levels.items()}
         slopes = copy.deepcopy(self.slopes)
-        return Encoder(self.schema, self.layout, dict(self.dense), levels, slopes, self.outside, self.codes)
+        return Encoder(
+            self.schema, self.layout, dict(self.dense), levels, slopes, self.outside, self.codes, self.respelt
+        )
 
     def with_na(self, words: Sequence[str]) -> "Encoder":
         """A copy that takes these words for missing values too."""
@@ -129,14 +132,42 @@ class Encoder:
             if name not in parsed.slopes:
                 continue
             coded = parsed.levels[name]
+            levels = self.slope_levels(recipe, coded.names)
             if grow:
-                self._add_slopes(recipe, coded.names)
+                self._add_slopes(recipe, levels)
+                self._note_respelt(name, dict(zip(coded.names, levels, strict=True)))
             for level in self.slopes[name]:
-                at_level = np.array([other == level for other in coded.names], bool)[coded.codes]
+                at_level = np.array([other == level for other in levels], bool)[coded.codes]
                 terms = names_at_level(self.schema, recipe, level)
                 for term, values in zip(terms, parsed.slopes[name], strict=True):
                     columns[term] = np.where(at_level, values, 0.0)
         return columns
+
+    def slope_levels(self, recipe: list[Factor], names: list[str]) -> list[str]:
+        """The level whose slope each name takes. Male and male share one."""
+        return casing.respelt(names, self.slopes[recipe_name(recipe)], self.schema.case_rule(recipe))
+
+    def _note_respelt(self, name: str, levels: dict[str, str]) -> None:
+        if changed := {spelt: level for spelt, level in levels.items() if spelt != level}:
+            self.respelt = self.respelt | {name: self.respelt.get(name, {}) | changed}
+
+    def _respell_slopes_of(self, other: "Encoder") -> None:
+        """Spell the levels of the other's slopes as they are here, so that their terms have the same names."""
+        for recipe in self.schema.recipes:
+            name = recipe_name(recipe)
+            if name not in self.slopes or name not in other.slopes:
+                continue
+            theirs = other.slopes[name]
+            spellings = [*theirs, *other.respelt.get(name, {})]
+            levels = dict(zip(spellings, self.slope_levels(recipe, spellings), strict=True))
+            self._note_respelt(name, levels)
+            terms: dict[str, str] = {}
+            for index, spelt in enumerate(theirs):
+                if levels[spelt] not in theirs:
+                    theirs[index] = levels[spelt]
+                    old, new = (names_at_level(self.schema, recipe, level) for level in (spelt, levels[spelt]))
+                    terms.update(zip(old, new, strict=True))
+            other.dense = {terms.get(term, term): rows for term, rows in other.dense.items()}
 
     def _add_slopes(self, recipe: list[Factor], levels: list[str]) -> None:
         """Give dense terms to those of these levels that have none yet."""
@@ -216,6 +247,7 @@ class Encoder:
     def join(self, other: "Encoder", rows: tuple[int, int]) -> Placement:
         """Grow both to the same columns, and this one to all levels. `rows` are the rows that each has seen."""
         own_rows, other_rows = rows
+        self._respell_slopes_of(other)
         self._add_columns_of(other, own_rows)
         other._add_columns_of(self, other_rows)
         slots = self._add_levels_of(other)

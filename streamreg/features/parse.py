@@ -230,7 +230,7 @@ class _Parsing:
         kind = self.schema.kinds.get(name, kinds.TIME)
         if kind not in _EXPECTED:
             text = cells.as_text(self.batch.columns[name])
-            sign, foreign = spelling.other_currencies(text)
+            sign, foreign = spelling.other_currencies(text, self.schema.currencies.get(name))
             self._fault(foreign, "mixed currencies", name, f"is among amounts in {sign}; convert them to one currency")
             rows = rows & ~foreign
             text = spelling.undecorated(text)

@@ -57,6 +57,7 @@ class Schema:
     code_widths: dict[str, int] = field(default_factory=dict)  # the digits of codes with leading zeros, by column
     # The rest is what the leading rows showed, which a model file does not keep.
     cased: set[str] = field(default_factory=set)  # columns in which letter case is meaning
+    currencies: dict[str, str] = field(default_factory=dict)  # each column's first sign
     recurring: set[str] = field(default_factory=set)  # columns that are distinct at first, and repeat later
     spans: dict[str, sentinels.Span] = field(default_factory=dict)
 
@@ -116,6 +117,7 @@ class Schema:
             others=self.open or seeks_time or seeks_pi,
             new_keys=True,
             ignored=frozenset(map(folded, self.dropped)),
+            na=self.vocabulary.na,
             own_names=True,
         )
 
@@ -131,6 +133,7 @@ class Schema:
             numeric=frozenset(numeric - verbatim),
             new_keys=learning and self.open,
             predicting=not learning,
+            na=self.vocabulary.na,
             ignored=frozenset(map(folded, [*self.dropped, *self.left_out])),
         )
 
@@ -249,7 +252,7 @@ class Schema:
             return cells.booleans(column, self.vocabulary)
         if kind == TIME or (name == self.time and kind != NUMBER):
             return cells.times(column, self.vocabulary)
-        return cells.numbers(column, batch.decimals.get(name), self.vocabulary)
+        return cells.numbers(column, batch.decimals.get(name), self.vocabulary, self.currencies.get(name))
 
     def coded(self, batch: Batch, name: str) -> levels.Coded:
         if name not in batch.columns:
@@ -306,6 +309,8 @@ class Schema:
                 continue
             kind = self._readable_kind(name, kind, sample.values, batches[0].records)
             self.kinds[name] = kind
+            if kind == NUMBER and (sign := cells.first_currency(sample.values)):
+                self.currencies[name] = sign
             has_levels = kind in (CATEGORY, LABEL) or name in as_levels
             if has_levels and (words := kinds.meaningful(sample.values)):
                 self.meaningful.setdefault(name, words)
@@ -394,6 +399,7 @@ class Schema:
         union.meaningful = other.meaningful | self.meaningful
         union.orders = other.orders | self.orders
         union.code_widths = other.code_widths | self.code_widths
+        union.currencies = other.currencies | self.currencies
         union.cased = other.cased | self.cased
         for name, theirs in other.kinds.items():
             if name not in self.kinds:

@@ -63,7 +63,8 @@ def _unseen(encoder: Encoder, parsed: Parsed, block: Block) -> dict[str, np.ndar
         if name in slots:
             is_new = slots[name] == NO_SLOT
         else:
-            is_new = np.array([level not in encoder.slopes[name] for level in coded.names], bool)[coded.codes]
+            levels = encoder.slope_levels(recipe, coded.names)
+            is_new = np.array([level not in encoder.slopes[name] for level in levels], bool)[coded.codes]
         if is_new.any():
             factors = filter(encoder.schema.is_categorical, recipe)
             column = ":".join(column for factor in factors for column in factor.columns)

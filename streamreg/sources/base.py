@@ -80,6 +80,7 @@ class Request:
     others: bool = False  # all other columns too
     new_keys: bool = False  # all other keys too, if the rows are records
     ignored: frozenset[str] = frozenset()
+    na: frozenset[str] = frozenset()  # the user's own spellings of missing, in lower case
     own_names: bool = False  # name the columns as the source spells them
     counted: bool = False  # each piece must know how many rows it has
     predicting: bool = False  # whatever can be a row needs an answer, even a total

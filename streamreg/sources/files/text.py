@@ -160,7 +160,7 @@ class Text:
         return is_json
 
     def _find_dialect(self, text: str, request: Request, mark: FileMark) -> Dialect | None:
-        dialect = find_header(text, request.columns, self.reading.delimiter)
+        dialect = find_header(text, request.columns, self.reading.delimiter, request.na)
         earlier_header = mark.get("header")
         if earlier_header and dialect and not dialect.has_wanted_name:  # a truncated log goes on without one
             delimiter, names = earlier_header

@@ -10,9 +10,8 @@ from dask.sizeof import sizeof
 
 from streamreg.sources.base import Batch, Piece, Reading, Request, Source
 from streamreg.sources.cluster import scheduler_in_force
-from streamreg.sources.matching import match
 from streamreg.sources.position import Position
-from streamreg.sources.tables.convert import TABLE_NAME, Table, to_batch
+from streamreg.sources.tables.convert import Table, stored_columns, to_batch
 from streamreg.sources.tables.dask_partitions import Partition, Partitions, open_partitions
 from streamreg.sources.tables.memory import TablePiece
 
@@ -45,8 +44,7 @@ class DaskFrame(Source):
     def _columns(self, request: Request) -> list[Hashable] | None:
         if request.others:
             return None
-        names = self.frame.columns.tolist()
-        return [names[index] for index in match(names, request, TABLE_NAME).values()]
+        return stored_columns(self.frame.columns.tolist(), request)
 
     def sample(self, request: Request, rows: int) -> Iterator[Piece | None]:
         self._columns(request)  # a wrong name is reported before anything is computed
