@@ -177,7 +177,7 @@ class Text:
         return is_json
 
     def _find_dialect(self, text: str, request: Request, mark: FileMark) -> Dialect | None:
-        dialect = find_header(text, request.columns, self.reading.delimiter)
+        dialect = find_header(text, request.columns, self.reading.delimiter, request.na)
         if dialect and (header := mark.get("header")):  # a truncated log goes on without one
             delimiter, names = header
             earlier = Dialect(delimiter, names, header_lines=0)
