@@ -39,8 +39,10 @@ def _features(parsed: Parsed) -> Generator[dict[str, Any], None, None]:
     numbers = [np.where(np.isfinite(column), column, np.array(None)) for column in parsed.block.dense]
     levels = [np.array([name or None for name in coded.names], object)[coded.codes] for coded in parsed.levels.values()]
     names, columns = [*parsed.names, *parsed.levels], [column.tolist() for column in numbers + levels]
-    for row in zip(*columns, strict=True) if columns else [()] * len(parsed.block):
-        yield {name: value for name, value in zip(names, row, strict=True) if value is not None}
+    rows = zip(*columns, strict=True) if columns else [()] * len(parsed.block)
+    for index, row in enumerate(rows):
+        features = {name: value for name, value in zip(names, row, strict=True) if value is not None}
+        yield features if parsed.sparse is None else features | parsed.sparse.of_row(index)
 
 
 def _targets(parsed: Parsed, schema: Schema) -> list[Any]:

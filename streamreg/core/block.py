@@ -9,6 +9,7 @@ import numpy as np
 
 from streamreg.core.jit import inline, kernel
 from streamreg.core.simd import WIDTH, Pointer, floats_at, if_less, load, magnitude, splat, total
+from streamreg.core.sparse import SparseRows
 
 _integer_at = ctypes.c_ssize_t.from_address
 
@@ -48,6 +49,7 @@ class Block:
     target: np.ndarray  # NaN where the row is only to be predicted
     weights: np.ndarray | None = None
     layout: Layout = field(default_factory=Layout)
+    sparse: SparseRows | None = None  # further slots, each with a value, in any number for each row
 
     # Worked out on first use. Before Python 3.12, a cached_property would make threads take turns.
     _addresses = _gaps = _stride = cast(Any, None)
@@ -86,6 +88,9 @@ class Block:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    def sparse_rows(self) -> SparseRows:
+        return SparseRows.empty(len(self)) if self.sparse is None else self.sparse
+
     def take(self, rows: slice | np.ndarray) -> "Block":
         """Some rows, as a block. A slice shares the dense columns."""
         if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
@@ -98,6 +103,7 @@ class Block:
             self.target[rows],
             None if self.weights is None else self.weights[rows],
             self.layout,
+            None if self.sparse is None else self.sparse.take(rows),
         )
         if isinstance(rows, slice):
             taken._addresses, taken._stride = self.addresses + 8 * self.stride * rows.indices(len(self))[0], self.stride
@@ -117,7 +123,7 @@ class Block:
             return replace(self, layout=layout)
         late = [np.full(len(self), 0.0 if j in layout.zeroed else np.nan) for j in range(self.width, width)]
         blanks = np.array(layout.blanks[len(self.slots) :], np.int32)[:, None].repeat(len(self), 1)
-        return Block([*self.dense, *late], np.vstack([self.slots, blanks]), self.target, self.weights, layout)
+        return replace(self, dense=[*self.dense, *late], slots=np.vstack([self.slots, blanks]), layout=layout)
 
 
 def joined(blocks: Sequence[Block]) -> Block:
@@ -127,12 +133,16 @@ def joined(blocks: Sequence[Block]) -> Block:
     weights = None
     if any(block.weights is not None for block in blocks):
         weights = np.concatenate([block.row_weights() for block in blocks])
+    sparse = None
+    if any(block.sparse is not None for block in blocks):
+        sparse = SparseRows.stacked([block.sparse_rows() for block in blocks])
     return Block(
         [np.concatenate([block.dense[j] for block in blocks]) for j in range(last.width)],
         np.hstack([block.slots for block in blocks]),
         np.concatenate([block.target for block in blocks]),
         weights,
         last.layout,
+        sparse,
     )
 
 

@@ -2,6 +2,8 @@
 
 LINE_BYTES = 16 << 20
 COLUMNS = 20_000
+RARE_COLUMNS = 512  # more rare keys of records, or more columns of a sparse matrix, are sparse terms
+KEY_COLUMNS = 1_024  # as are keys that come late, once there are so many columns
 TERMS = 4_096
 NAMED_LEVELS = 65_536
 HASHED_LEVELS = 1 << 18

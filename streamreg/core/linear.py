@@ -45,6 +45,8 @@ class Linear:
         out = np.empty(len(block))
         addresses = block.addresses[: len(self.dense)]
         _margins(addresses, block.stride, block.slots, self.intercept, *self._arrays(), out)
+        if block.sparse is not None:
+            out += block.sparse.dot(self.slot)
         return out
 
 

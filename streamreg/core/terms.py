@@ -15,6 +15,7 @@ class Term:
     origin: str = ""  # the columns that it is made from
     baseline: bool = False  # an unpenalised exact fit leaves it out
     group: int = -1  # for a slot, its categorical column
+    is_sparse: bool = False  # whether its slot has a value in each row, and is no level
 
 
 class PenaltyPath(TypedDict):

@@ -111,7 +111,9 @@ class JointDecoder:
         # A column that any model takes as it is spelt must not be parsed by the source.
         verbatim = {folded(name) for request in requests for name in request.columns if name not in request.numeric}
         numeric = frozenset(name for name in columns if folded(name) not in verbatim)
-        self.request = Request(columns, numeric, ignored=requests[0].ignored - set(map(folded, columns)))
+        ignored = frozenset.intersection(*(request.ignored for request in requests)) - set(map(folded, columns))
+        packs = any(request.packs for request in requests)
+        self.request = Request(columns, numeric, others=packs, new_keys=packs, packs=packs, ignored=ignored)
 
     def decode(self, piece: Piece, encoders: Sequence[Encoder]) -> JointChunk | None:
         batch = piece.read(self.request)

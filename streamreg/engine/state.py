@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from streamreg import families
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
@@ -170,7 +172,7 @@ class State:
             raise StreamregError("this model was solved, so it has no online weights; use --weights reference")
         weights = self.online.weights.linear(len(self.encoder.levels), ended=self.ended)
         if len(unlearned := self.online.weights.unlearned_slots()) and weights.unseen.any():
-            weights.slot[unlearned] = weights.unseen[self.encoder.slot_columns()[unlearned]]
+            weights.slot[unlearned] = np.append(weights.unseen, 0.0)[self.encoder.slot_columns()[unlearned]]
         return weights
 
     def rival_weights(self) -> Linear | None:

@@ -2,7 +2,8 @@
 
 The sums are a packed lower triangle of double-double numbers. Its terms are the constant, the target, the
 dense columns, and then the indicators in order of arrival. Each of the first kinds is stored divided by a
-power of two, so that no unit overflows; an indicator shares the constant's.
+power of two, so that no unit overflows; an indicator shares the constant's. A sparse term is an indicator that
+has a value.
 """
 
 import math
@@ -131,6 +132,9 @@ def accumulate(
     missing_term: np.ndarray,
     slots: np.ndarray,
     slot_term: np.ndarray,
+    starts: np.ndarray,
+    sparse_slots: np.ndarray,
+    values: np.ndarray,
     full: bool,
 ) -> None:
     """Add a block's products. Unless `full`, only those that means and variances need.
@@ -175,7 +179,7 @@ def accumulate(
             for k in range(dense):
                 _two_by_one(cells, low, tile, units, rows, CONSTANT, k, k)
 
-        for r in range(rows if len(active) else 0):
+        for r in range(rows if len(active) or len(values) else 0):
             count = 0
             for j in gappy:
                 if not abs(floats_at(addresses[j])[(first + r) * stride]) < np.inf:
@@ -184,13 +188,26 @@ def accumulate(
             for c in range(len(slots)):
                 active[count] = slot_term[slots[c, first + r]]
                 count += 1
-            for j in range(dense if full and count else 1):
+            begin, end = (starts[first + r], starts[first + r + 1]) if len(values) else (0, 0)
+            for j in range(dense if full and (count or end > begin) else 1):
                 row[j] = tile[j * _PITCH + r] * units[j]
             weight, weight_low = dd.times(row[0], 0.0, row[0], 0.0)
             for a in range(count):
                 dd.add_multiple(shift(cells, start(active[a])), low, row, dense, dense if full else 1, row[0], 0.0)
                 for b in range(0 if full else a, a + 1):
                     dd.add_at(cells, low, place(active[a], active[b]), weight, weight_low)
+            for a in range(begin, end):
+                term = slot_term[sparse_slots[a]]
+                x, x_low = dd.times(row[0], 0.0, values[a], 0.0)
+                dd.add_multiple(shift(cells, start(term)), low, row, dense, dense if full else 1, x, x_low)
+                weighted, weighted_low = dd.times(x, x_low, row[0], 0.0)
+                for b in range(count if full else 0):
+                    dd.add_at(cells, low, place(term, active[b]), weighted, weighted_low)
+                for b in range(begin if full else a, a + 1):
+                    other = slot_term[sparse_slots[b]]
+                    repeats = 2.0 if other == term and b != a else 1.0  # a slot may be listed twice
+                    product, product_low = dd.times(weighted, weighted_low, repeats * values[b], 0.0)
+                    dd.add_at(cells, low, place(term, other), product, product_low)
     memory[0] = 0.0  # keeps the memory alive while the pointers into it are in use
 
 

@@ -9,12 +9,14 @@ from streamreg.core import limits
 from streamreg.core.block import Block, Layout, address
 from streamreg.core.errors import StreamregError
 from streamreg.core.linear import Linear
+from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import Term, dense_terms
 from streamreg.exact import accumulate as kernels
 from streamreg.exact.accumulate import CONSTANT, DENSE, TARGET
 
 T = TypeVar("T", bound="Accumulator")
 Index = TypeVar("Index", int, np.ndarray)
+_NO_SPARSE_TERMS = SparseRows.empty(0)
 
 
 class TooManyTerms(StreamregError):
@@ -127,12 +129,19 @@ class Accumulator:
         """Means and standard deviations (divisor n) of the target and then of each dense column."""
         return np.ldexp(kernels.spreads(self.sums, self.missing_term), self.units[TARGET:])
 
+    def sparse_deviations(self, terms: np.ndarray) -> np.ndarray:
+        """The standard deviations of the sparse terms in these rows of the sums. A constant one gives its size."""
+        squares = self.share(terms, terms)
+        variances = squares - self.share(terms) ** 2
+        return np.sqrt(np.where(variances > 1e-14 * squares, variances, squares))
+
     def add(self, block: Block) -> None:
         if not len(block):
             return
         self.extend(block.width, block.layout)
         incomplete = np.flatnonzero(block.gaps)
-        self._add_indicators(incomplete, block.slots)
+        sparse = _NO_SPARSE_TERMS if block.sparse is None else block.sparse
+        self._add_indicators(incomplete, block.slots, sparse.slots[None])
         kernels.accumulate(
             self.sums,
             self.size,
@@ -146,6 +155,9 @@ class Accumulator:
             self.missing_term,
             block.slots,
             self.slot_term,
+            sparse.starts,
+            sparse.slots,
+            sparse.values,
             self.full,
         )
         self.rows += len(block)
@@ -153,13 +165,14 @@ class Accumulator:
             with np.errstate(divide="ignore"):
                 self.log_weights += float(np.log(block.weights).sum())
 
-    def _add_indicators(self, columns: np.ndarray, slots: np.ndarray) -> None:
+    def _add_indicators(self, columns: np.ndarray, *slot_tables: np.ndarray) -> None:
         """Make sure that these columns' missing-value indicators, and these slots, have terms."""
         new_columns = columns[self.missing_term[columns] < 0]
         size = self.size + len(new_columns)
         slot_term = self.slot_term.copy()  # nothing may change until the size is known to be allowed
-        if len(slots):
-            size = kernels.number_slots(slots, slot_term, size)
+        for slots in slot_tables:
+            if slots.size:
+                size = kernels.number_slots(slots, slot_term, size)
         _check_size(size)
         self._reserve(size)
         self.missing_term[new_columns] = self.size + np.arange(len(new_columns))

@@ -144,16 +144,20 @@ class Solution:
     def variance(self, block: Block) -> np.ndarray:
         """Of a new target about its prediction: the noise, and the doubt about the coefficients."""
         system, root = self._root()
+        has_sparse_terms = any(term.is_sparse for term in system.terms)
         out, step = np.empty(len(block)), max(2**21 // max(system.size, 1), 1)
         for start in range(0, len(block), step):
             part = block.take(slice(start, start + step))
             design = np.ones((system.size, len(part)))
+            sparse = part.sparse_rows().to_dense(part.layout.slot_count) if has_sparse_terms else np.empty((0, 0))
             for row, term in zip(design, system.terms, strict=True):
                 if term.kind == "dense":
                     fill = 0.0 if term.position in system.indicator_of else system.means[term.position]
                     row[:] = np.where(np.isfinite(part.dense[term.position]), part.dense[term.position], fill)
                 elif term.kind == "missing":
                     row[:] = ~np.isfinite(part.dense[term.position])
+                elif term.is_sparse:
+                    row[:] = sparse[:, term.position]
                 elif term.position >= 0:
                     row[:] = part.slots[term.group] == term.position
             out[start : start + step] = self.sigma2 + ((root @ design) ** 2).sum(axis=0)

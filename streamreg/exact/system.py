@@ -127,6 +127,9 @@ class System:
             columns = self.positions[self.is_dense]
             spread = np.where(deviations > 0, deviations, np.abs(self.means))[columns]
             scales[self.is_dense] = np.where(spread > 0, spread, 1.0)
+            sparse = np.flatnonzero([term.is_sparse for term in self.terms])
+            spread = self.plain.sparse_deviations(self.plain.slot_term[self.positions[sparse]])
+            scales[sparse] = np.where(spread > 0, spread, 1.0)
         scales = np.ldexp(scales, -self.units)
         if self.constant is not None:
             scales[self.constant] = 0
@@ -297,12 +300,12 @@ class System:
         complete = moments.missing_term < 0
         missing[complete] = (dense * self.means)[complete]
         unseen = np.zeros(moments.slot_columns)
-        groups = [self.terms[place].group for place in self._slot_places]
-        if groups and groups[0] >= 0:
-            shares = self.plain.share(self.plain.slot_term[self.positions[self._slot_places]])
-            np.add.at(unseen, groups, values[self._slot_places] * shares)
+        levels = [place for place in self._slot_places if self.terms[place].group >= 0]
+        if levels:
+            shares = self.plain.share(self.plain.slot_term[self.positions[levels]])
+            np.add.at(unseen, [self.terms[place].group for place in levels], values[levels] * shares)
             for term in moments.terms:
-                if term.kind == "slot" and term.position < len(slot) and moments.slot_term[term.position] < 0:
+                if term.group >= 0 and term.position < len(slot) and moments.slot_term[term.position] < 0:
                     slot[term.position] = unseen[term.group]
         return Linear(intercept, dense, missing, slot, unseen)
 

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ import numpy as np
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import Design, Term
-from streamreg.features import kinds
+from streamreg.features import casing, kinds
 from streamreg.features.factors import Factor
+from streamreg.features.keys import SparseTerms
 from streamreg.features.levels import JOINER, Levels
 from streamreg.features.naming import OrderedLevel, dense_names, names_at_level, ordered_levels, recipe_name
 from streamreg.features.parse import Parsed
@@ -44,6 +47,7 @@ class Encoder:
     slopes: dict[str, list[str]] = field(default_factory=dict)  # for each recipe of levels times numbers, those met
     outside: dict[str, int] = field(default_factory=dict)  # the rows beyond each spline's bounds
     codes: dict[str, float] = field(default_factory=dict)  # by column, a doubtful one that this run learned as it is
+    sparse: Levels = field(default_factory=lambda: Levels({}, case=casing.NEVER))  # the slots of sparse terms
 
     def __post_init__(self) -> None:
         self.adopt(self.schema)
@@ -52,7 +56,8 @@ class Encoder:
         """Schemas and layouts are replaced and never changed, so they can be shared."""
         levels = {name: levels.copy() for name, levels in self.levels.items()}
         slopes = copy.deepcopy(self.slopes)
-        return Encoder(self.schema, self.layout, dict(self.dense), levels, slopes, self.outside, self.codes)
+        dense, sparse = dict(self.dense), self.sparse.copy()
+        return Encoder(self.schema, self.layout, dense, levels, slopes, self.outside, self.codes, sparse)
 
     def with_na(self, words: Sequence[str]) -> "Encoder":
         """A copy that takes these words for missing values too."""
@@ -92,6 +97,7 @@ class Encoder:
         if self.slopes or parsed.names != list(self.dense):
             block = Block(self._dense_columns(parsed, grow), slots, block.target, block.weights)
         block.slots = slots
+        block.sparse = None if parsed.sparse is None else self._sparse_rows(parsed.sparse, grow)
         block.layout = self.layout
         labels = self.schema.labels
         if labels is not None and labels.positive == 0:  # from the label's index to "is positive"
@@ -114,6 +120,12 @@ class Encoder:
         if layout is not None:
             self.layout = layout
         return slots
+
+    def _sparse_rows(self, terms: SparseTerms, grow: bool) -> SparseRows:
+        if grow:
+            self.layout = self._new_layout()
+        slots, rows = self.sparse.find(terms.names, self.layout if grow else None), terms.rows
+        return SparseRows.of(len(rows), rows.rows, slots[rows.slots], rows.values)
 
     def _dense_columns(self, parsed: Parsed, grow: bool) -> list[np.ndarray]:
         """A column for each dense term, in this encoder's order."""
@@ -168,8 +180,8 @@ class Encoder:
         return origins
 
     def slot_columns(self) -> np.ndarray:
-        """The categorical column of each slot."""
-        columns = np.zeros(self.layout.slot_count, np.intp)
+        """The categorical column of each slot, or -1 for a sparse term."""
+        columns = np.full(self.layout.slot_count, -1, np.intp)
         for column, levels in enumerate(self.levels.values()):
             columns[list(levels.slots.values())] = column
             if levels.hashed >= 0:
@@ -189,7 +201,7 @@ class Encoder:
         return {name: count for name, count in counts.items() if count}
 
     def design(self) -> Design:
-        is_plain = not self.levels and list(self.dense) == self.schema.features
+        is_plain = not self.levels and not self.schema.sparse and list(self.dense) == self.schema.features
         labels = self.schema.labels
         classes = None if labels is None else list(labels.summary().values())
         return Design(self.terms(), list(self.dense) if is_plain else None, classes)
@@ -201,6 +213,8 @@ class Encoder:
     def widest(self) -> str:
         """What brings the most terms, in words."""
         sizes = {name: len(levels.slots) for name, levels in self.levels.items()}
+        if len(self.sparse.slots) > max([len(self.dense), *sizes.values()]):
+            return f"the records' rare keys make at least {len(self.sparse.slots):,}"
         if max(sizes.values(), default=0) < len(self.dense):
             return f"there are {len(self.dense):,} numeric terms"
         name = max(sizes, key=sizes.__getitem__)
@@ -229,8 +243,9 @@ class Encoder:
     def _add_columns_of(self, other: "Encoder", rows_seen: int) -> None:
         """A column that is new here was missing from all the rows seen."""
         old_dense, old_levels = set(self.dense), set(self.levels)
-        if self.schema.kinds != other.schema.kinds or self.schema.meaningful != other.schema.meaningful:
-            self.adopt(self.schema.union(other.schema))
+        ours, theirs = self.schema, other.schema
+        if (ours.kinds, ours.meaningful, ours.sparse) != (theirs.kinds, theirs.meaningful, theirs.sparse):
+            self.adopt(ours.union(theirs))
         for name in self.dense.keys() - old_dense:
             self.dense[name] = rows_seen
         for name in self.levels.keys() - old_levels:
@@ -249,6 +264,7 @@ class Encoder:
             slots[list(theirs.slots.values())] = ours.find(list(theirs.slots), self.layout)
             ours.find(theirs.spellings, self.layout)
             ours.missing += theirs.missing
+        slots[list(other.sparse.slots.values())] = self.sparse.find(list(other.sparse.slots), self.layout)
         return slots
 
 
@@ -279,6 +295,9 @@ class _TermList:
             else:
                 for term in dense_names(recipe):
                     self._add_dense(term, origin)
+        for name, slot in islice(self.encoder.sparse.slots.items(), self.below):
+            if self.below is None or slot < self.below:
+                self.terms["slot", name] = Term(name, "slot", slot, name, is_sparse=True)
         return list(self.terms.values())
 
     def _ordered(self, recipe: list[Factor], levels: list[str]) -> list[OrderedLevel]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
-from streamreg.features import cells, kinds, levels, sentinels
+from streamreg.features import cells, keys, kinds, levels, sentinels
 from streamreg.features.advice import skip_advice
 from streamreg.features.factors import Expression, Factor, columns_in, evaluate
 from streamreg.features.labels import Labels
@@ -45,6 +45,7 @@ class Parsed:
     kept: dict[str, pa.Array] = field(default_factory=dict)
     unreadable: np.ndarray | None = None  # in a prediction, rows that keep their place without an answer
     new_schema: Schema | None = None  # if it had to learn from these rows before they could be parsed
+    sparse: keys.SparseTerms | None = None
 
 
 @dataclass
@@ -86,11 +87,14 @@ class _Parsing:
         self.levels: dict[str, Coded] = {}  # by recipe
         self.slopes: dict[str, list[np.ndarray]] = {}  # by recipe
         self.codes: dict[str, float] = {}  # by column
+        self.sparse: keys.SparseTerms | None = None
         self.faults = _source_faults(batch)
 
     def result(self) -> Parsed:
         for recipe in self.schema.recipes:
             self._evaluate(recipe)
+        if self.schema.sparse:
+            self._read_sparse_terms()
         if self.parser.learning:
             return self._for_learning()
         return self._for_prediction()
@@ -128,7 +132,9 @@ class _Parsing:
         block = Block(list(self.dense.values()), no_slots, target, weights)
         kept = {name: batch.columns.get(name, pa.nulls(batch.rows, pa.string())) for name in self.parser.keep}
         tally = self._tally_with_examples()
-        return Parsed(list(self.dense), block, self.levels, self.slopes, tally, times=times, kept=kept)
+        return Parsed(
+            list(self.dense), block, self.levels, self.slopes, tally, times=times, kept=kept, sparse=self.sparse
+        )
 
     # Features
 
@@ -149,6 +155,15 @@ class _Parsing:
         self.levels[name] = functools.reduce(Coded.crossed, categories)
         if products:
             self.slopes[name] = products
+
+    def _read_sparse_terms(self) -> None:
+        self.sparse = keys.sparse_terms(self.batch, self.schema.sparse_keys(), self.schema.vocabulary)
+        # To a fixed model, a list is one more key that it does not know.
+        if self.parser.learning and self.schema.open and (unusable := self.sparse.unusable()):
+            rows = np.zeros(self.batch.rows, bool)
+            rows[list(unusable)] = True
+            problem = f"is neither text nor a number up to {keys.LARGEST:g}; mend it, or leave it out with --drop"
+            self.faults.append(_Fault(rows, "unreadable value", lambda row: f": {excerpt(unusable[row])} {problem}"))
 
     def _products(self, factors: list[Factor]) -> list[np.ndarray]:
         """Every product of one column from each of these numeric factors."""
@@ -329,6 +344,8 @@ class _Parsing:
     def _select(self, parsed: Parsed, rows: np.ndarray | None) -> None:
         """Keep these rows, or all of them, and only the levels that they have."""
         parsed.levels = {name: coded.take(rows) for name, coded in parsed.levels.items()}
+        if parsed.sparse is not None:
+            parsed.sparse = parsed.sparse.take(rows)
         for factor in self.schema.factors:
             if factor.kind == "bs":
                 parsed.outside[factor.label] = self._count_outside(factor, rows)

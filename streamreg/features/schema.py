@@ -1,7 +1,7 @@
 """Which columns a model uses, what each one is, and which terms are made from them."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt, suggestion
-from streamreg.features import casing, cells, kinds, levels, sentinels
+from streamreg.features import casing, cells, keys, kinds, levels, sentinels
 from streamreg.features.factors import Expression, Factor, columns_in, may_mean_pi, renamed, with_pi
 from streamreg.features.kinds import BOOLEAN, CATEGORY, NESTED, NUMBER, TIME, UNKNOWN
 from streamreg.features.labels import Labels
 from streamreg.features.vocabulary import Vocabulary
-from streamreg.sources import spelling
+from streamreg.sources import packing, spelling
 from streamreg.sources.base import Batch, Request, folded, tidy
 
 LABEL = "label"
@@ -55,10 +55,12 @@ class Schema:
     takes_any_classes: bool = False  # a model takes two, but rows that are only passed on may have more
     orders: dict[str, list[str]] = field(default_factory=dict)  # the levels of each ordered category
     code_widths: dict[str, int] = field(default_factory=dict)  # the digits of codes with leading zeros, by column
+    sparse: bool = False  # whether all keys of records that are no columns by now are sparse terms
     # The rest is what the leading rows showed, which a model file does not keep.
     cased: set[str] = field(default_factory=set)  # columns in which letter case is meaning
     recurring: set[str] = field(default_factory=set)  # columns that are distinct at first, and repeat later
     spans: dict[str, sentinels.Span] = field(default_factory=dict)
+    most_columns: int = limits.KEY_COLUMNS  # that late keys may bring it to
 
     @property
     def target(self) -> str:
@@ -129,10 +131,21 @@ class Schema:
         return Request(
             tuple(dict.fromkeys([*used, *keep])),
             numeric=frozenset(numeric - verbatim),
-            new_keys=learning and self.open,
+            others=self.sparse,
+            new_keys=self.sparse or (learning and self.open),
+            packs=self.sparse,
             predicting=not learning,
             ignored=frozenset(map(folded, [*self.dropped, *self.left_out])),
         )
+
+    def sparse_keys(self) -> Callable[[str], bool]:
+        """A test of whether a key's cells are sparse terms."""
+        taken = set(map(folded, self._taken))
+        return lambda key: folded(key) not in taken
+
+    @property
+    def _taken(self) -> set[str]:
+        return {*self.kinds, *self.left_out, *self.roles, *self.dropped}
 
     def start(self, batches: list[Batch], strict: bool) -> None:
         """Settle what the leading rows show. With `strict`, each column that was named must be among them."""
@@ -263,7 +276,9 @@ class Schema:
 
     def is_informative(self, batch: Batch) -> bool:
         """Whether a batch has the first value of a column, or the first row of a class."""
-        known = {*self.kinds, *self.left_out, *self.roles} if self.open and batch.records else None
+        known = {*self.kinds, *self.left_out, *self.roles} if self.open and batch.records and not self.sparse else None
+        if known is not None and packing.PACKED in batch.columns:
+            return True
         for name, column in batch.columns.items():
             is_new = known is not None and name not in known and len(known) < limits.COLUMNS
             lacks_kind = is_new or self.kinds.get(name) == UNKNOWN
@@ -286,7 +301,7 @@ class Schema:
         """Decide the kind of each column that has its first values in these batches."""
         requested = {*self.categorical, *self.roles}
         if self.open:
-            self._add_new_columns(batches)
+            self._add_new_columns(batches, are_leading)
         else:
             requested.update(self.features)
         as_levels = self._read_as_levels()
@@ -333,13 +348,40 @@ class Schema:
             fullest = max(ordered, key=lambda column: len(column.dictionary))
             self.orders[name] = list(filter(None, self._coded(fullest, name).names))
 
-    def _add_new_columns(self, batches: list[Batch]) -> None:
-        taken = {*self.kinds, *self.left_out, *self.roles, *self.dropped}
-        for name in dict.fromkeys(name for batch in batches for name in batch.columns):
-            has_room = len(self.kinds) + len(self.left_out) < limits.COLUMNS
-            if has_room and name not in taken:
+    def _add_new_columns(self, batches: list[Batch], are_leading: bool) -> None:
+        taken = self._taken
+        names = dict.fromkeys(name for batch in batches for name in keys.names_in(batch))
+        new = [] if self.sparse else [name for name in names if name not in taken]
+        # Rows that wait for their labels are held as columns.
+        if not self.id and len(new) and any(batch.records for batch in batches):
+            new = self._choose_columns(batches, new, are_leading)
+        for name in new:
+            if len(self.kinds) + len(self.left_out) < limits.COLUMNS:
                 self.recipes.append([Factor("column", name, [name])])
                 self.kinds[name] = CATEGORY if name in self.categorical else UNKNOWN
+        for batch in batches:
+            keys.unpack(batch, self.kinds)
+
+    def _choose_columns(self, batches: list[Batch], new: list[str], are_leading: bool) -> list[str]:
+        """Those of these keys that become columns. If any do not, they and all later ones are sparse terms."""
+        room = self.most_columns - len(self.kinds) - len(self.left_out)
+        if len(new) <= min(room, limits.RARE_COLUMNS):
+            return new
+        chosen = set(self.categorical).intersection(new)
+        if are_leading:
+            counts, _, rows = keys.census(batches, keys.JUDGED_RECORDS)
+            rare = packing.rare_keys(counts, rows)
+            chosen.update(name for name in new if name in counts and name not in rare)
+            room = 0 if rare else room
+        first_rows = keys.census(batches).first_rows
+        late = [name for name in new if name not in chosen and name in first_rows]
+        late.sort(key=lambda name: (first_rows[name], name))
+        room = max(room - len(chosen), 0)
+        if len(late) <= room:
+            return new
+        self.sparse = True
+        chosen.update(late[:room])
+        return [name for name in new if name in chosen]
 
     def _leave_out(self, name: str, reason: str) -> None:
         self.left_out[name] = reason
@@ -384,7 +426,8 @@ class Schema:
     def for_scoring(self, weight: str | None) -> "Schema":
         """A schema that needs only the columns of a prediction, the target and this column of weights."""
         recipes = list(filter(self.is_ready, self.recipes))
-        return replace(self, recipes=recipes, open=False, weight=weight, id=None, time=None)
+        dropped = [*self.dropped, *filter(None, (self.weight, self.time))] if self.sparse else self.dropped
+        return replace(self, recipes=recipes, open=False, dropped=dropped, weight=weight, id=None, time=None)
 
     def union(self, other: "Schema") -> "Schema":
         """A schema that knows the columns of both. Where they differ, this one decides."""
@@ -394,6 +437,7 @@ class Schema:
         union.meaningful = other.meaningful | self.meaningful
         union.orders = other.orders | self.orders
         union.code_widths = other.code_widths | self.code_widths
+        union.sparse = self.sparse or other.sparse
         union.cased = other.cased | self.cased
         for name, theirs in other.kinds.items():
             if name not in self.kinds:
@@ -447,7 +491,7 @@ def _unify_spelling(batches: list[Batch]) -> list[str]:
         batch.columns = {respelt[name]: column for name, column in batch.columns.items() if respelt[name] in names}
         batch.decimals = {respelt[name]: mark for name, mark in batch.decimals.items()}
         batch.untyped = frozenset(respelt[name] for name in batch.untyped)
-    return list(names)
+    return [name for name in names if name != packing.PACKED]
 
 
 def _is_plain_category(factor: Factor) -> bool:

@@ -20,7 +20,7 @@ from streamreg.model.model import Model
 
 def write_model(model: Model) -> Document:
     encoder, schema = model.encoder, model.encoder.schema
-    is_hashed = any(levels.hashed >= 0 for levels in encoder.levels.values())
+    is_hashed = any(levels.hashed >= 0 for levels in [*encoder.levels.values(), encoder.sparse])
     return {
         "family": {"name": model.family.name, "link": model.family.link},
         "target": _write_target(schema),
@@ -38,6 +38,7 @@ def write_model(model: Model) -> Document:
         "products": [[_write_factor(factor) for factor in recipe] for recipe in schema.recipes],
         "numeric_terms": _write_numeric_terms(encoder),
         "categorical_terms": _write_categorical_terms(encoder),
+        "sparse_terms": _write_sparse_terms(encoder.sparse) if schema.sparse else None,
         "weights": {"source": model.source, **write_weights(model.weights, as_lists=not is_hashed)},
         "training": _write_training(encoder),
     }
@@ -51,7 +52,8 @@ def read_encoder(section: Document) -> Encoder:
     schema, training = _read_schema(section), section["training"]
     levels = {term["name"]: _read_levels(term) for term in section["categorical_terms"]}
     layout = Layout(training["slot_count"], [column.slots[""] for column in levels.values()], training["zeroed"])
-    for column in levels.values():
+    sparse = _read_sparse_terms(section.get("sparse_terms"))
+    for column in [*levels.values(), sparse]:
         slots = list(column.slots.values())
         if column.hashed >= 0:
             slots.append(column.hashed + limits.HASHED_LEVELS - 1)
@@ -63,6 +65,7 @@ def read_encoder(section: Document) -> Encoder:
         levels=levels,
         slopes={entry["name"]: entry["levels"] for entry in training["slopes"]},
         outside={entry["label"]: entry["rows"] for entry in training["beyond_bounds"]},
+        sparse=sparse,
     )
 
 
@@ -149,6 +152,19 @@ def _read_levels(term: Document) -> Levels:
     return Levels(slots, hashed, term["missing_rows"], term["case"], term["spellings"])
 
 
+def _write_sparse_terms(terms: Levels) -> Document:
+    first_hashed = terms.hashed if terms.hashed >= 0 else None
+    return {"names": list(terms.slots), "slots": list(terms.slots.values()), "first_hashed_slot": first_hashed}
+
+
+def _read_sparse_terms(terms: Document | None) -> Levels:
+    if terms is None:
+        return Levels({}, case=casing.NEVER)
+    first_hashed = terms["first_hashed_slot"]
+    slots = dict(zip(terms["names"], terms["slots"], strict=True))
+    return Levels(slots, -1 if first_hashed is None else first_hashed, case=casing.NEVER)
+
+
 def _write_training(encoder: Encoder) -> Document:
     """What only further learning needs of the encoding."""
     schema = encoder.schema
@@ -212,4 +228,5 @@ def _read_schema(section: Document) -> Schema:
         labels=labels,
         orders=orders,
         code_widths={column["name"]: column["code_width"] for column in columns if column["code_width"]},
+        sparse=section.get("sparse_terms") is not None,
     )

@@ -54,7 +54,7 @@ class RowBuffer:
         slots, amounts = self._slot_view, self._amount_view
         for k, term in enumerate(terms):
             slots[k], amounts[k] = term
-        self._sparse_call_view[f.SLOT_COLUMNS] = len(terms)
+        self._start_view[1] = len(terms)
         self.write(target, weight, *values)
         return self.step(self._sparse_call)
 
@@ -62,9 +62,10 @@ class RowBuffer:
         self.width, self._capacity = width, capacity
         self._floats = np.zeros(_DENSE + width + capacity)
         self._slots = np.zeros(capacity, np.int32)
+        self._starts = np.zeros(2, np.int64)
         self._column_addresses = self._address(_DENSE) + _FLOAT_BYTES * np.arange(width + 1)
         # Setting an item of a memoryview takes half as long as setting one of an array.
-        self._slot_view = self._slots.data
+        self._slot_view, self._start_view = self._slots.data, self._starts.data
         self._amount_view = self._floats[_DENSE + width :].data.cast("B").cast("d")
         row_format = struct.Struct(f"{_DENSE - _TARGET + width}d")
         self.write = partial(row_format.pack_into, self._floats.data.cast("B"), _FLOAT_BYTES * _TARGET)
@@ -80,7 +81,7 @@ class RowBuffer:
         call[f.ROW_COUNT :] = 0
         call[f.ROW_COUNT] = 1
         call[f.AT_ADDRESSES] = address(self._column_addresses)
-        call[f.AT_SLOTS] = address(self._slots)
+        call[f.AT_SPARSE_SLOTS], call[f.MOST_SLOTS] = address(self._slots), self._capacity
         start = self._address(0)
         call[f.AT_VALUES] = start + _FLOAT_BYTES * (_DENSE + self.width)
         call[f.AT_TARGET] = start + _FLOAT_BYTES * _TARGET
@@ -90,4 +91,4 @@ class RowBuffer:
         self.step = self.weights.run
         self.dense_call = call
         self._sparse_call = call.copy()
-        self._sparse_call_view = self._sparse_call.data
+        self._sparse_call[f.AT_STARTS] = address(self._starts)

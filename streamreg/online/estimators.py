@@ -5,14 +5,15 @@ Each minimises mean loss + l1·‖w‖₁ + (l2/2)·‖w‖², with a free inter
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamreg.core.arrays import column_names, floats, to_block, vector
+from streamreg.core import limits
+from streamreg.core.arrays import as_dense, as_sparse, column_count, column_names, floats, is_sparse, to_block, vector
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
@@ -53,6 +54,7 @@ class Learner(scikit.MetadataConsumer):
     _design: Design | None = None  # if the weights come from a run
     _encode: Encode | None = None  # if that run's terms are not just its columns
     _slot_columns = 0
+    _is_sparse = False  # whether the columns of X are sparse terms, as those of a wide sparse matrix are
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{inspect.cleandoc(_PARAMETERS)}"
@@ -107,7 +109,7 @@ class Learner(scikit.MetadataConsumer):
         Parameters
         ----------
         X
-            A matrix or data frame of numbers, in which NaN is a missing value.
+            A matrix or data frame of numbers, in which NaN is a missing value, or a SciPy sparse matrix.
         y
             The targets. A row without one is passed over.
         sample_weight
@@ -119,8 +121,10 @@ class Learner(scikit.MetadataConsumer):
         if "weights_" not in vars(self):
             options = self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize, self.delay
             self.weights_, self._names = Weights(self.family, *options), column_names(X)
+            self._is_sparse = block.layout.slot_count > limits.RARE_COLUMNS
         self._ended = False
-        self.weights_.learn(block)
+        for part in self._as_learned(block):
+            self.weights_.learn(part)
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -132,7 +136,7 @@ class Learner(scikit.MetadataConsumer):
         Parameters
         ----------
         X
-            A matrix or data frame of numbers, in which NaN is a missing value.
+            A matrix or data frame of numbers, in which NaN is a missing value, or a SciPy sparse matrix.
         y
             The targets. A row without one is passed over.
         sample_weight
@@ -145,7 +149,8 @@ class Learner(scikit.MetadataConsumer):
         _check_learnable(block, y)
         if fresh.weights_.follows_order():
             order = np.random.default_rng(0).permutation(len(y))
-            rows: list[Any] = [None if a is None else np.asarray(a)[order] for a in (block.dense.T, y, block.weights)]
+            matrix = X.tocsr() if is_sparse(X) else block.dense.T
+            rows: list[Any] = [None if a is None else a[order] for a in (matrix, y, block.weights)]
             shuffled = type(self)(**self.get_params()).partial_fit(*rows)
             shuffled._ended = True
             if 1.5 * shuffled._misfit(*rows[:2]) < fresh._misfit(*rows[:2]):
@@ -154,15 +159,22 @@ class Learner(scikit.MetadataConsumer):
         return self
 
     def _misfit(self, X: Any, y: Any) -> float:
-        return float(np.nanmean(np.abs(self.linear().margins(to_block(X)) - vector(y, len(X), "y"))))
+        margins = np.concatenate([self.linear().margins(part) for part in self._as_learned(self._block(X))])
+        return float(np.nanmean(np.abs(margins - vector(y, len(margins), "y"))))
+
+    def _as_learned(self, block: Block) -> Iterable[Block]:
+        """The first matrix decides how columns are learned, whatever the later ones are stored as."""
+        return [as_sparse(block)] if self._is_sparse else as_dense(block)
 
     def _block(self, X: Any, y: Any = None, sample_weight: Any = None) -> Block:
         if self._design is not None and self._design.plain_columns is None:
             raise StreamregError(
                 "this learner has a run's levels or formula; to go on learning, use fit with resume=True"
             )
-        width = self.weights_.width if "weights_" in vars(self) else None
-        return to_block(X, y, sample_weight, names=self._names, width=width, model=type(self).__name__)
+        width = self.n_features_in_ if "weights_" in vars(self) else None
+        return to_block(
+            X, y, sample_weight, names=self._names, width=width, model=type(self).__name__, takes_sparse=True
+        )
 
     def _fitted(self) -> Weights:
         if "weights_" not in vars(self):
@@ -181,9 +193,9 @@ class Learner(scikit.MetadataConsumer):
 
     def _predicted(self, X: Any, apply: Callable[[Linear, Block], np.ndarray]) -> np.ndarray:
         weights = self.linear()
-        blocks = [self._block(X)] if self._encode is None else self._encode(X)
+        blocks = self._as_learned(self._block(X)) if self._encode is None else self._encode(X)
         if self.delay:  # with late labels, a new range of values would go uncorrected for long
-            blocks = [self.weights_.clipped(block) for block in blocks]
+            blocks = map(self.weights_.clipped, blocks)
         parts = [apply(weights, block) for block in blocks]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
@@ -191,7 +203,9 @@ class Learner(scikit.MetadataConsumer):
     def coef_(self) -> np.ndarray:
         """One coefficient for each column of X or, in a Run, for each term; in the user's units."""
         weights = self.linear()
-        return weights.dense if self._design is None else np.array([weights[term] for term in self._design.terms])
+        if self._design is None:
+            return weights.slot if self._is_sparse else weights.dense
+        return np.array([weights[term] for term in self._design.terms])
 
     @property
     def intercept_(self) -> float:
@@ -199,7 +213,8 @@ class Learner(scikit.MetadataConsumer):
 
     @property
     def n_features_in_(self) -> int:
-        return self._fitted().width
+        weights = self._fitted()
+        return len(weights.levels) if self._is_sparse else weights.width
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -266,7 +281,7 @@ class LogisticSGD(Learner):
         Parameters
         ----------
         X
-            A matrix or data frame of numbers, in which NaN is a missing value.
+            A matrix or data frame of numbers, in which NaN is a missing value, or a SciPy sparse matrix.
         y
             The targets. A row without one is passed over.
         sample_weight
@@ -343,7 +358,7 @@ def _targets(y: Any) -> np.ndarray:
 
 def _check_learnable(block: Block, y: np.ndarray) -> None:
     """A part of a stream may hold nothing to learn, but not all of it."""
-    if not block.width:
+    if not column_count(block):
         raise StreamregError(f"X has 0 feature(s) (shape=({len(block)}, 0)) while a minimum of 1 is required.")
     has_target = ~_absent(y)
     if not has_target.any():

@@ -123,8 +123,11 @@ SLOT_PRIOR = 4.0
     AT_ADDRESSES,
     STRIDE,
     AT_SLOTS,
-    AT_VALUES,  # of the slots; 0 if they are all 1
     SLOT_COLUMNS,
+    AT_STARTS,  # 0 unless there are sparse terms with values,
+    AT_SPARSE_SLOTS,  # as `core/sparse.py` describes
+    AT_VALUES,
+    MOST_SLOTS,  # in a row, of both kinds
     AT_TARGET,
     AT_WEIGHTS,
     AT_OUT,
@@ -134,8 +137,8 @@ SLOT_PRIOR = 4.0
     AT_ORIGINS,  # as `core/forecasts.py` describes
     FIRST_ROW,  # the number of the call's first row among the forecasts
     DIVERGED_AT,
-) = range(27)
-CALL = 27
+) = range(30)
+CALL = 30
 TILE = 32  # rows transposed from columns at a time
 
 

@@ -80,7 +80,7 @@ def read_row(call: Pointer, i: int, learning: bool, clips: bool) -> Row:
     addresses, record_bytes = int64s_at(call[f.AT_ADDRESSES]), 8 * call[f.RECORD]
     pitch = padded + WIDTH  # so that the tile's rows do not compete for cache sets
     records = int64s_at(call[f.AT_SCRATCH] + 8 * f.TILE * pitch)
-    amounts = shift(tile, (f.TILE + 1) * pitch + call[f.SLOT_COLUMNS])
+    amounts = shift(tile, (f.TILE + 1) * pitch + call[f.MOST_SLOTS])
     if stride == 1 and width > 1:
         if i % f.TILE == 0:
             _transpose(addresses, width, i, min(f.TILE, rows - i), tile, pitch)
@@ -106,7 +106,14 @@ def read_row(call: Pointer, i: int, learning: bool, clips: bool) -> Row:
             elif record and learning and (is_new or int(head[f.ROWS]) % _TYPICAL_EVERY == 0):
                 _follow_typical(head, floats_at(record), floats_at(typical))
         if record:
-            records[terms] = record
-            amounts[terms] = floats_at(call[f.AT_VALUES])[c * rows + i] if call[f.AT_VALUES] else 1.0
+            records[terms], amounts[terms] = record, 1.0
             terms += 1
+    if call[f.AT_STARTS]:
+        starts = int64s_at(call[f.AT_STARTS])
+        for entry in range(starts[i], starts[i + 1]):
+            slot = int32s_at(call[f.AT_SPARSE_SLOTS])[entry]
+            if 0 <= slot < call[f.LEVEL_COUNT]:
+                records[terms] = call[f.AT_LEVELS] + slot * record_bytes
+                amounts[terms] = floats_at(call[f.AT_VALUES])[entry]
+                terms += 1
     return Row(shift(columns, f.Z * padded), norm, usual, terms, records, amounts, x, shift(x, ahead))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamreg.core.jit import helper, inline
+from streamreg.core.jit import helper, inline, kernel
 from streamreg.core.simd import (
     WIDTH,
     Lanes,
@@ -36,6 +36,22 @@ _COLLAPSE = 1 / 16  # a window whose spread is less than this share of the scale
 _MOST_KEPT = 1.02
 _HUGE = 1e300
 _LARGEST = float(np.finfo(np.float64).max)
+
+
+@kernel
+def scale_sparse(
+    starts: np.ndarray, slots: np.ndarray, values: np.ndarray, learned: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """Sparse values over the largest size of their slot in the `learned` rows so far. Centring would fill the zeros."""
+    scaled = np.zeros(len(values))
+    for i in range(len(learned)):
+        for entry in range(starts[i], starts[i + 1]):
+            slot = slots[entry]
+            if learned[i]:
+                units[slot] = max(units[slot], abs(values[entry]), 1 / _HUGE)
+            if units[slot]:
+                scaled[entry] = min(max(values[entry] / units[slot], -_HUGE), _HUGE)
+    return scaled
 
 
 @inline

@@ -43,7 +43,7 @@ def warn_of_column(y: np.ndarray) -> None:
 def tags(has_classes: bool) -> Any:
     from sklearn import utils
 
-    made = utils.Tags(None, utils.TargetTags(required=True), input_tags=utils.InputTags(allow_nan=True))
+    made = utils.Tags(None, utils.TargetTags(required=True), input_tags=utils.InputTags(allow_nan=True, sparse=True))
     if has_classes:
         made.estimator_type, made.classifier_tags = "classifier", utils.ClassifierTags(multi_class=False)
     else:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,9 +15,11 @@ from streamreg.core.errors import StreamregError, check_penalty
 from streamreg.core.forecasts import LateLabels
 from streamreg.core.linear import Linear
 from streamreg.core.simd import WIDTH
+from streamreg.core.sparse import SparseRows
 from streamreg.families.base import Family
 from streamreg.online import fields as f
 from streamreg.online.readout import read_auto, read_fixed
+from streamreg.online.scaling import scale_sparse
 from streamreg.online.step import run_auto, run_fixed
 
 
@@ -65,6 +68,7 @@ class Weights:
         self.columns = np.zeros((f.COLUMN_FIELDS, 0))
         self.dense = np.zeros((f.PLANES, 0, self.lanes))
         self.gaps, self.levels, self.typical = np.zeros((3, 0, self.record_size))
+        self.units = np.zeros(0)  # of the slots that have values, as far as there are any; otherwise 0
         self.bind()
 
     @property
@@ -99,6 +103,7 @@ class Weights:
             moved[...] = getattr(self, name)
             setattr(self, name, moved)
         self.gaps, self.levels, self.typical = self.gaps.copy(), self.levels.copy(), self.typical.copy()
+        self.units = self.units.copy()
         self._store = self.levels
         self.call = np.zeros(f.CALL, np.int64)
         tables = self.head, self.columns, self.dense, self.gaps, self.levels, self.typical
@@ -109,11 +114,11 @@ class Weights:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the addresses, which a copy must find anew."""
-        names = "family", "width", "head", "columns", "dense", "gaps", "levels", "typical"
+        names = "family", "width", "head", "columns", "dense", "gaps", "levels", "typical", "units"
         return {name: getattr(self, name) for name in names} | {"started": list(self.started)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"units": np.zeros(0)} | state)
         self.bind()
 
     def snapshot(self) -> dict[str, Any] | None:
@@ -191,15 +196,19 @@ class Weights:
         `watched` is filled with those of the watch lane, or of a fixed rate again. `ahead` gets, for a sample of the
         rows, those of the lasting weights as they were some way back.
         """
-        self.reserve(block.width, block.layout.slot_count, len(block.slots), block.layout.zeroed)
+        most_slots = len(block.slots) + (0 if block.sparse is None else block.sparse.longest)
+        self.reserve(block.width, block.layout.slot_count, most_slots, block.layout.zeroed)
         require(block.width == self.width)
         self.reserve_typical(len(block.slots))
         out, slots = np.empty(len(block)), block.slots
         if len(slots) > sum(self.started):
             slots = self._from_first_level(block)
+        sparse = None if block.sparse is None else self._scaled(block.sparse, block)
         self.call[f.ROW_COUNT :] = (
             *(len(block), address(block.addresses), block.stride),
-            *(address(slots) if len(slots) else 0, 0, len(slots)),
+            *(address(slots) if len(slots) else 0, len(slots)),
+            *((0, 0, 0) if sparse is None else map(address, (sparse.starts, sparse.slots, sparse.values))),
+            most_slots,
             *(address(block.target), address(block.weights), address(out), address(watched), address(ahead)),
             *((0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)),
             -1,
@@ -208,6 +217,14 @@ class Weights:
         if self.call[f.DIVERGED_AT] >= 0:
             raise self.diverged()
         return out
+
+    def _scaled(self, sparse: SparseRows, block: Block) -> SparseRows:
+        if not self.head[f.SCALED]:
+            return sparse
+        if len(self.units) < len(self.levels):
+            self.units = np.pad(self.units, (0, len(self.levels) - len(self.units)))
+        learned = np.isfinite(block.target) & (block.row_weights() > 0)
+        return replace(sparse, values=scale_sparse(sparse.starts, sparse.slots, sparse.values, learned, self.units))
 
     def _from_first_level(self, block: Block) -> np.ndarray:
         """The slots, less the "missing" ones before a column's first level: until then it might not exist."""
@@ -283,6 +300,8 @@ class Weights:
         unseen = np.zeros(max(slot_columns, typical_count))
         unseen[:typical_count] = typical
         with np.errstate(over="ignore", invalid="ignore"):
+            scaled = np.flatnonzero(self.units[:slot_count])
+            slots[scaled] /= self.units[scaled]
             dense = dense * self.columns[f.INVERSE, :width]
             at_mean = dense * self.columns[f.MEAN, :width]
             return Linear(float(intercept[0] - at_mean.sum()), dense, missing + at_mean, slots, unseen)
@@ -294,7 +313,7 @@ class Weights:
         mean, bound, inverse = self.columns[[f.MEAN, f.BOUND, f.INVERSE], : self.width, None]
         values = np.array(block.dense).reshape(self.width, len(block))
         clipped = np.where(np.isfinite(values), values.clip(mean - bound / inverse, mean + bound / inverse), np.nan)
-        return Block(clipped, block.slots, block.target, block.weights, block.layout)
+        return replace(block, dense=clipped)
 
     def unlearned_slots(self) -> np.ndarray:
         return np.flatnonzero(self.levels[:, f.SEEN] == 0)

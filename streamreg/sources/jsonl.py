@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.core import limits
-from streamreg.sources import scan
+from streamreg.core.jit import kernel
+from streamreg.sources import packing, scan
 from streamreg.sources.base import Batch, Request, folded
 from streamreg.sources.lines import LinesPiece
 from streamreg.sources.matching import match
@@ -18,6 +20,9 @@ from streamreg.sources.nesting import SEPARATOR, Leaf, flat_columns
 from streamreg.sources.records import from_records
 
 _EXACT_FLOATS = 2.0**53  # from here on, a float stands for more than one integer
+_FEW_BYTES = 1 << 14  # cannot make many columns of many rows
+_QUOTE, _COLON, _NEWLINE = b'":\n'
+_KEY_HASHES = 1 << 16
 
 _Types = Mapping[tuple[str, ...], pa.DataType]  # by the path of keys
 
@@ -29,7 +34,7 @@ class JsonPiece(LinesPiece):
     def read(self, request: Request) -> Batch:
         data = bytes(self.utf8())
         stored = self.hive.remove_from(request)
-        batch = self._read_clean(data, stored, {})
+        batch = None if request.packs or _has_rare_keys(data) else self._read_clean(data, stored, {})
         if batch is None:
             records = [_load(line) for line in data.split(b"\n") if line.strip()]
             batch = from_records(records, stored, self.name, self.where)
@@ -83,6 +88,31 @@ class JsonPiece(LinesPiece):
         lines = bytes(self.utf8()).split(b"\n")
         numbers = (number for number, line in enumerate(lines, self.first_line) if line.strip())
         return f"{self.name}, line {next(itertools.islice(numbers, row, None))}"
+
+
+def _has_rare_keys(data: bytes) -> bool:
+    """pyarrow would make a full column of each."""
+    return len(data) > _FEW_BYTES and packing.may_have_rare_keys(*_count_keys(scan.as_array(data)))
+
+
+@kernel
+def _count_keys(data: np.ndarray) -> tuple[int, int, int]:
+    """Roughly, the distinct keys, all the keys, and the lines."""
+    is_met = np.zeros(_KEY_HASHES, np.bool_)
+    cells = lines = 0
+    for byte in data:
+        lines += byte == _NEWLINE
+    for i in range(1, len(data)):
+        if data[i] == _COLON and data[i - 1] <= _QUOTE:  # the key's closing quote, or white space after it
+            at = i - 1
+            while at > 0 and data[at] < _QUOTE:
+                at -= 1
+            digest, at = 0, at - 1
+            while at > 0 and data[at] != _QUOTE:
+                digest, at = digest * 31 + data[at], at - 1
+            is_met[digest & (_KEY_HASHES - 1)] = True
+            cells += 1
+    return is_met.sum(), cells, lines
 
 
 def _faithful_type(leaf: Leaf, is_numeric: bool) -> pa.DataType | None:

@@ -1,6 +1,7 @@
 """Records, whose keys may come and go, as columns."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.core import limits
-from streamreg.sources import spelling
-from streamreg.sources.base import Batch, Fault, Piece, Place, Request, folded, whole
+from streamreg.sources import packing, spelling
+from streamreg.sources.base import Batch, Fault, Piece, Place, Request, folded, tidy, whole
 from streamreg.sources.matching import match
 from streamreg.sources.nesting import flat_records
 
@@ -59,16 +60,28 @@ def from_records(records: Sequence[Any], request: Request, name: str, where: Cal
             rows[index] = {}
     rows, nesting_faults = flat_records(rows, request)
     faults |= nesting_faults
-    spellings = _key_spellings(rows, request)
+    counts = Counter(itertools.chain.from_iterable(rows))
+    rare = _keys_to_pack(counts, len(rows), request)
+    spellings = _key_spellings([key for key in counts if key not in rare], request)
     matched = match([keys[0] for keys in spellings], request, name, records=True)
     columns = {column: column_of(_values(rows, spellings[index])).array for column, index in matched.items()}
+    if request.new_keys or request.others:
+        names = {key: tidy(key) for key in rare if tidy(key) and folded(key) not in request.ignored}
+        if names:
+            columns[packing.PACKED] = packing.pack(rows, names)
     return Batch(name, columns, len(rows), where, untyped=frozenset(columns), records=True, faults=faults)
 
 
-def _key_spellings(rows: list[Mapping], request: Request) -> list[list[Hashable]]:
-    """The rows' keys, grouped where they differ only in padding or letter case."""
+def _keys_to_pack(counts: Counter[Hashable], rows: int, request: Request) -> set[Hashable]:
+    """A key that was asked for by name always has a column."""
+    keys = counts if request.packs else packing.rare_keys(counts, rows)
+    requested = set(map(folded, request.columns)) if keys else set()
+    return {key for key in keys if folded(key) not in requested}
+
+
+def _key_spellings(all_keys: list[Hashable], request: Request) -> list[list[Hashable]]:
+    """The keys, grouped where they differ only in padding or letter case."""
     requested = set(request.columns)
-    all_keys = dict.fromkeys(itertools.chain.from_iterable(rows))
     groups: dict[str, list[Hashable]] = {}
     for key in itertools.islice(all_keys, limits.COLUMNS):
         groups.setdefault(key if key in requested else folded(key), []).append(key)

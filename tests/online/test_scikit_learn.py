@@ -21,7 +21,8 @@ import streamreg as sr
 X, y = regression(300)
 WEIGHTS = np.random.default_rng(0).uniform(0.1, 3, len(y))
 ONE_PASS = {
-    "check_sample_weight_equivalence_on_dense_data": "it shuffles the rows, and one pass depends on their order"
+    f"check_sample_weight_equivalence_on_{form}_data": "it shuffles the rows, and one pass depends on their order"
+    for form in ("dense", "sparse")
 }
 
 
@@ -56,9 +57,8 @@ def test_the_error_of_an_unfitted_learner_can_leave_a_worker():
     assert isinstance(pickle.loads(pickle.dumps(raised.value)), sr.StreamregError)
 
 
-def test_a_sparse_matrix_is_refused_by_name():
-    with pytest.raises(sr.StreamregError, match="sparse"):
-        sr.LMS().fit(sparse.csr_array(X), y)
+def test_a_narrow_sparse_matrix_is_learned_as_its_dense_form():
+    assert (sr.LMS().fit(sparse.csr_array(X), y).coef_ == sr.LMS().fit(X, y).coef_).all()
 
 
 def test_a_nullable_target_may_have_gaps():

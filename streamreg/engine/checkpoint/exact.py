@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.checks import require
+from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import PenaltyPath
 from streamreg.exact.accumulate import DENSE
 from streamreg.exact.accumulator import Accumulator
@@ -126,7 +127,15 @@ def write_block(block: Block) -> Document:
         "slot_count": block.layout.slot_count,
         "missing_slots": block.layout.blanks,
         "zeroed": block.layout.zeroed,
+        "sparse": None if block.sparse is None else dict(vars(block.sparse)),
     }
+
+
+def _read_sparse(document: Document, row_count: int, slot_count: int) -> SparseRows:
+    starts, slots = array(document["starts"], np.int64, (row_count + 1,)), array(document["slots"], np.int32)
+    require(starts[0] == 0 and bool((np.diff(starts) >= 0).all()) and slots.shape == (starts[-1],))
+    require(((slots >= 0) & (slots < slot_count)).all())
+    return SparseRows(starts, slots, array(document["values"], shape=slots.shape))
 
 
 def read_block(document: Document) -> Block:
@@ -136,7 +145,10 @@ def read_block(document: Document) -> Block:
     require(((slots >= 0) & (slots < layout.slot_count)).all())
     weights = None if document["weights"] is None else array(document["weights"], shape=targets.shape)
     dense = [array(column, shape=targets.shape) for column in document["numeric"]]
-    return Block(dense, slots, targets, weights, layout)
+    sparse = None
+    if document.get("sparse") is not None:  # format 1 has none
+        sparse = _read_sparse(document["sparse"], len(targets), layout.slot_count)
+    return Block(dense, slots, targets, weights, layout, sparse)
 
 
 def write_solution(solution: Solution) -> Document:

@@ -122,6 +122,7 @@ def write(weights: Weights) -> Document:
         "missing": _term_fields(weights.gaps, weights.lanes),
         "slots": _term_fields(weights.levels, weights.lanes),
         "typical": _term_fields(weights.typical, weights.lanes),
+        "slot_units": weights.units,
     }
 
 
@@ -131,6 +132,7 @@ def read(document: Document, weights: Weights) -> None:
     columns = {name: array(document["columns"][name], shape=(width,)) for name in _COLUMN_FIELDS}
     weights.reserve(width, len(document["slots"]["seen"]), 0)
     weights.reserve_typical(len(document["typical"]["seen"]))
+    weights.units = array(document.get("slot_units", []))  # format 1 has none
     weights.started = list(map(bool, document["started"]))
     for name, at in _SCALARS.items():
         weights.head[at] = float(document["scalars"][name])

@@ -8,6 +8,7 @@ from streamreg.core.jit import kernel
 from streamreg.features import cells, kinds
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Batch, folded
+from streamreg.sources.packing import PACKED, Entries
 
 # The low bits are of the target and the others of the features, since new rows may well repeat the features.
 TARGET_BITS = np.uint64(16)
@@ -24,12 +25,22 @@ def row_hashes(batch: Batch, schema: Schema) -> np.ndarray:
     for name, column in batch.columns.items():
         if column.null_count == len(column):
             continue
+        if name == PACKED:
+            _add_packed(features, Entries.of(column), batch)
+            continue
         codes = _codes(column, name, batch, schema)
         codes *= np.uint64(_text_hash(folded(name)) | 1)
         total = target if name == schema.target else features
         total += codes
     feature_bits = _mixed(features) >> TARGET_BITS << TARGET_BITS
     return feature_bits | _mixed(target) >> (np.uint64(64) - TARGET_BITS)
+
+
+def _add_packed(total: np.ndarray, entries: Entries, batch: Batch) -> None:
+    """What the keys would add as columns, unless they have been given those."""
+    factors = [0 if name in batch.columns else _text_hash(folded(name)) | 1 for name in entries.names]
+    codes = _number_codes(entries.numbers) + _text_codes(entries.texts)  # of the two, one is missing
+    np.add.at(total, entries.rows, codes * np.array(factors, np.uint64)[entries.codes])
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from streamreg.core import atomic
+from streamreg.core import atomic, limits
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.engine import checkpoint, outputs
 from streamreg.engine.parallel.summing import Passes, within_limit
@@ -35,6 +35,9 @@ def solve(reader: Reader, settings: Settings, job: Job) -> State:
 
             terminal = stack.enter_context(Progress())
         state = State(settings, reader.first_look(schema))
+        # Tasks meet late keys on their own, and would not agree which are sparse. But each late column
+        # has two terms, so that this many are refused first.
+        state.encoder.schema.most_columns = len(state.encoder.schema.kinds) + limits.TERMS // 2
         _check_options(state, reader.source.rewindable)
         _solve(state, Passes(reader, state, terminal))
         if job.out is not None:
