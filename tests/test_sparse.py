@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import streamreg as sr
-from streamreg.river import iter_rows
+from streamreg.river import LMSRegressor, iter_rows
 
 ROWS, KEYS = 3000, 560
 
@@ -160,3 +161,38 @@ def test_later_matrices_may_be_stored_in_any_way(kind):
     assert parts.coef_ == pytest.approx(whole.coef_)
     assert parts.predict(X.toarray()) == pytest.approx(whole.predict(X))
     assert kind().fit(X, target).score(X, target) > 0.75
+
+
+def test_a_runs_learner_goes_on_with_the_runs_classes():
+    x = np.linspace(-1, 1, 200)[np.random.default_rng(0).permutation(200)]
+    frame = pd.DataFrame({"x": x, "y": np.where(x > 0, "churn", "stay")})
+    whole = sr.fit(frame, "y", positive="churn").online
+    learner = sr.fit(frame[:100], "y", positive="churn").online.partial_fit(frame[["x"]][100:], frame.y[100:])
+    assert learner.coef_ == pytest.approx(whole.coef_)
+    with pytest.raises(sr.StreamregError, match="third class"):
+        learner.partial_fit(frame[["x"]][:1], ["other"])
+
+
+def test_river_keeps_levels_apart_once_case_is_meaning():
+    model = LMSRegressor()
+    for name in "abc", "aBc", "ABC", "male", "Male":
+        model.learn_one({"g": name}, 1.0)
+    assert len(model.weights) == 5
+
+
+@pytest.mark.parametrize("options", [{"delay": 40}, {"model": "huber"}])
+def test_a_run_that_was_stopped_goes_on_exactly(path, tmp_path, options):
+    out = tmp_path / "model.zip"
+    with closing(sr.watch(path, "y", chunk_rows=200, out=out, **options)) as reports:
+        next(report for report in reports if report["rows"]["read"] >= 1000)
+    assert sr.load(out).rows["read"] < ROWS
+    resumed, whole = sr.fit(path, "y", out=out, resume=True, **options), sr.fit(path, "y", **options)
+    assert coef(resumed) == pytest.approx(coef(whole))
+    assert resumed.reference.coef == pytest.approx(whole.reference.coef, abs=1e-6)
+
+
+def test_runs_merge_by_the_names_of_their_terms(run):
+    others = records_of(*matrix(seed=1))
+    others = [record | {"x": 1.0, "g": "a"} for record in others]
+    merged = sr.merge([run, sr.solve(others, "y")])
+    assert merged.reference.coef == pytest.approx(sr.solve(RECORDS + others, "y").reference.coef)

@@ -2,8 +2,7 @@
 
 LINE_BYTES = 16 << 20
 COLUMNS = 20_000
-RARE_COLUMNS = 512  # more rare keys of records, or more columns of a sparse matrix, are sparse terms
-KEY_COLUMNS = 1_024  # as are keys that come late, once there are so many columns
+RARE_COLUMNS = 512  # beyond it, the rare or late keys of records and the columns of a sparse matrix are sparse terms
 TERMS = 4_096
 NAMED_LEVELS = 65_536
 HASHED_LEVELS = 1 << 18

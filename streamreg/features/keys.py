@@ -17,7 +17,7 @@ from streamreg.features.levels import level_name
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.sources import spelling
 from streamreg.sources.base import Batch
-from streamreg.sources.packing import NOT_PLAIN, PACKED, Entries
+from streamreg.sources.packing import NOT_PLAIN, PACKED, Entries, as_arrow
 from streamreg.sources.records import column_of
 
 JUDGED_RECORDS = 2000  # the leading ones, which tell rare keys from common ones
@@ -39,8 +39,9 @@ def census(batches: Iterable[Batch], most_rows: float = math.inf) -> Census:
         length = int(min(batch.rows, most_rows - start))
         if not length:
             continue
+        packed = set(_packed_names(batch))  # some may have been given columns as well
         for name, column in batch.columns.items():
-            for key, rows in _rows_by_key(name, column[:length]):
+            for key, rows in () if name in packed else _rows_by_key(name, column[:length]):
                 counts[key] += len(rows)
                 first_rows.setdefault(key, start + int(rows[0]))
         start += length
@@ -63,11 +64,13 @@ def _places_by_key(entries: Entries) -> Iterable[tuple[str, np.ndarray]]:
     return zip(entries.names, np.split(np.argsort(entries.codes, kind="stable"), ends[:-1]), strict=False)
 
 
+def _packed_names(batch: Batch) -> list[str]:
+    return Entries.of(batch.columns[PACKED]).names if PACKED in batch.columns else []
+
+
 def names_in(batch: Batch) -> list[str]:
     """Of its columns and its packed keys."""
-    if PACKED not in batch.columns:
-        return list(batch.columns)
-    return [name for name in batch.columns if name != PACKED] + Entries.of(batch.columns[PACKED]).names
+    return [name for name in batch.columns if name != PACKED] + _packed_names(batch)
 
 
 def unpack(batch: Batch, names: Collection[str]) -> None:
@@ -77,11 +80,20 @@ def unpack(batch: Batch, names: Collection[str]) -> None:
     entries, columns = Entries.of(batch.columns[PACKED]), {}
     for key, places in _places_by_key(entries):
         if key in names and key not in batch.columns:
-            values = np.full(batch.rows, None)
-            for place in places.tolist():
-                values[entries.rows[place]] = entries.texts[place].as_py() or _plain(float(entries.numbers[place]))
-            columns[key] = column_of(values.tolist()).array
+            columns[key] = _column(entries, places, batch.rows)
     batch.columns, batch.untyped = batch.columns | columns, batch.untyped.union(columns)
+
+
+def _column(entries: Entries, places: np.ndarray, row_count: int) -> pa.Array:
+    rows, numbers = entries.rows[places], entries.numbers[places]
+    if (numbers % 1 > 0).any() and not np.isnan(numbers).any():  # without nulls, a block needs no copy of it
+        floats = np.full(row_count, np.nan)
+        floats[rows] = numbers
+        return as_arrow(floats, np.float64)
+    values: list[object] = [None] * row_count
+    for row, place, number in zip(rows.tolist(), places.tolist(), numbers.tolist(), strict=True):
+        values[row] = entries.texts[place].as_py() or _plain(number)
+    return column_of(values).array
 
 
 def _plain(number: float) -> float | None:
@@ -143,7 +155,7 @@ class _Terms:
         key_codes = [self._code(key) if is_sparse(key) and key not in columns else -1 for key in entries.names]
         codes, values = np.array(key_codes, np.int64)[entries.codes], entries.numbers.copy()
         if self.vocabulary.na:
-            values = np.array(cells.numbers(pa.array(values), None, self.vocabulary)[0])
+            values = np.array(cells.numbers(as_arrow(values, np.float64), None, self.vocabulary)[0])
         is_text = np.isnan(entries.numbers) & (codes >= 0)
         if is_text.any():
             codes[is_text], values[is_text] = self._read(cells.select(entries.texts, is_text), codes[is_text], None)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -10,7 +11,7 @@ from streamreg.core import limits
 from streamreg.core.block import Layout
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
-from streamreg.features import kinds
+from streamreg.features import casing, kinds
 from streamreg.features.levels import FEW_LEVELS, NO_SLOT, Levels, caseless, level_name, lower_if_boolean
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.sources import spelling
@@ -148,6 +149,9 @@ class RecordEncoder:
         count_before = len(levels.slots)
         if count_before < FEW_LEVELS:
             name = lower_if_boolean(name)
+        if learning and _shows_that_case_matters(name, levels):
+            levels = self.levels[key] = replace(levels, case=casing.NEVER, spellings=[])
+            self._reset_caches()
         slot = levels.slot(name, self.layout if learning else None)
         if count_before < len(levels.slots) <= kinds.JUDGED_LEVELS:
             for stale in self._provisional.pop(key, ()):
@@ -196,6 +200,15 @@ class RecordEncoder:
                     yield key, name, slot
         for (key, name), slot in self._shared_levels.items():
             yield key, name, slot
+
+
+def _shows_that_case_matters(name: str, levels: Levels) -> bool:
+    """Whether this name is the first to show it, as aBc does beside abc."""
+    if levels.case == casing.NEVER or name in levels.slots or len(levels.slots) > kinds.JUDGED_LEVELS:
+        return False
+    lowered = name.lower()
+    twins = [other for other in levels.slots if other.lower() == lowered]
+    return bool(twins) and casing.is_meaning([name, *twins])
 
 
 def _may_be_level(text: str) -> bool:

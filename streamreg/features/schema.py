@@ -60,7 +60,7 @@ class Schema:
     cased: set[str] = field(default_factory=set)  # columns in which letter case is meaning
     recurring: set[str] = field(default_factory=set)  # columns that are distinct at first, and repeat later
     spans: dict[str, sentinels.Span] = field(default_factory=dict)
-    most_columns: int = limits.KEY_COLUMNS  # that late keys may bring it to
+    most_columns: int | None = None  # if set, late keys are never sparse terms, and are refused beyond it
 
     @property
     def target(self) -> str:
@@ -364,7 +364,7 @@ class Schema:
 
     def _choose_columns(self, batches: list[Batch], new: list[str], are_leading: bool) -> list[str]:
         """Those of these keys that become columns. If any do not, they and all later ones are sparse terms."""
-        room = self.most_columns - len(self.kinds) - len(self.left_out)
+        room = (self.most_columns or limits.RARE_COLUMNS) - len(self.kinds) - len(self.left_out)
         if len(new) <= min(room, limits.RARE_COLUMNS):
             return new
         chosen = set(self.categorical).intersection(new)
@@ -379,6 +379,11 @@ class Schema:
         room = max(room - len(chosen), 0)
         if len(late) <= room:
             return new
+        if self.most_columns:
+            raise StreamregError(
+                f"an exact fit takes at most {limits.TERMS:,} terms, and each of the many keys that first come after "
+                "the leading records makes two; name the features with -x, or use streamreg fit"
+            )
         self.sparse = True
         chosen.update(late[:room])
         return [name for name in new if name in chosen]

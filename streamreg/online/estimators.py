@@ -291,6 +291,8 @@ class LogisticSGD(Learner):
         """
         labels, known = _targets(y), getattr(self, "labels_", [])
         absent = _absent(labels)
+        if self._design is not None and self._design.classes and None not in self._design.classes:
+            return super().partial_fit(X, _run_targets(labels, absent, self._design.classes), sample_weight)
         present = labels[~absent] if absent.any() else labels
         found = sorted({*known, *_distinct(present), *([] if classes is None else np.asarray(classes).tolist())})
         if len(found) > 2:
@@ -354,6 +356,20 @@ def _targets(y: Any) -> np.ndarray:
         targets = np.where(_absent(targets), np.nan, targets)
     scikit.warn_of_column(targets)
     return targets.ravel() if targets.shape[1:] == (1,) else targets
+
+
+def _run_targets(labels: np.ndarray, absent: np.ndarray, classes: list[Any]) -> np.ndarray:
+    """0 for a run's negative class and 1 for its positive one. Those numbers themselves stand for them too."""
+    spellings = {"0": 0, "false": 0, "1": 1, "true": 1} | {name.casefold(): k for k, name in enumerate(classes)}
+    target = np.full(labels.shape, np.nan)
+    for label in set(labels[~absent].tolist()):
+        name = str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
+        index = classes.index(name) if name in classes else spellings.get(name.casefold())
+        if index is None:
+            known = " and ".join(map(excerpt, classes))
+            raise StreamregError(f"y has a third class, {excerpt(label)}, after the run's {known}")
+        target[labels == label] = index
+    return target
 
 
 def _check_learnable(block: Block, y: np.ndarray) -> None:

@@ -16,7 +16,7 @@ from streamreg.core import limits
 from streamreg.sources import spelling
 
 PACKED = ""  # the column's name, which no key can have
-NOT_PLAIN = "…"  # the text of a list or an object
+NOT_PLAIN = "<list or object>"  # the text of a list or an object
 _RARE_SHARE = 0.1  # of the records
 
 
@@ -67,14 +67,16 @@ def pack(records: Sequence[Mapping], names: Mapping[Hashable, str]) -> pa.Array:
                 numbers.append(number)
                 texts.append(text)
         offsets.append(len(keys))
-    fields = [spelling.texts(keys), _arrow(numbers, pa.float64(), np.float64), spelling.texts(texts)]
+    fields = [spelling.texts(keys), as_arrow(numbers, np.float64), spelling.texts(texts)]
     cells = pa.StructArray.from_arrays(fields, ["key", "number", "text"])
-    return pa.ListArray.from_arrays(_arrow(offsets, pa.int32(), np.int32), cells)
+    return pa.ListArray.from_arrays(as_arrow(offsets, np.int32), cells)
 
 
-def _arrow(values: list, kind: pa.DataType, dtype: type) -> pa.Array:
+def as_arrow(values: list | np.ndarray, dtype: type) -> pa.Array:
     """`pa.array` would import pandas."""
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(np.array(values, dtype))])
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(dtype), len(values), [None, pa.py_buffer(np.asarray(values, dtype))]
+    )
 
 
 def _cell(value: object) -> tuple[float, str]:
