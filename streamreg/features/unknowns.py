@@ -68,6 +68,8 @@ def _unseen(encoder: Encoder, parsed: Parsed, block: Block) -> dict[str, np.ndar
             factors = filter(encoder.schema.is_categorical, recipe)
             column = ":".join(column for factor in factors for column in factor.columns)
             masks[column] = (is_new & ~coded.missing()) | masks.get(column, False)
+    if parsed.sparse is not None:  # a term without a slot is left out of the block
+        masks["(rare keys)"] = block.sparse_rows().counts < parsed.sparse.rows.counts
     return masks
 
 

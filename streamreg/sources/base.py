@@ -79,6 +79,7 @@ class Request:
     numeric: frozenset[str] = frozenset()  # a text reader may parse these itself, where that is fastest
     others: bool = False  # all other columns too
     new_keys: bool = False  # all other keys too, if the rows are records
+    packs: bool = False  # those keys are wanted in one column, as `packing.py` makes it
     ignored: frozenset[str] = frozenset()
     own_names: bool = False  # name the columns as the source spells them
     counted: bool = False  # each piece must know how many rows it has

@@ -44,6 +44,8 @@ class TypeCheck:
         inferred.start(list(map(copy.copy, self.batches)), strict=False)
         decided = [name for name, kind in schema.kinds.items() if kind != UNKNOWN] + list(schema.left_out)
         differs = any(_type_of(inferred, name) != _type_of(schema, name) for name in decided)
+        if schema.sparse or inferred.sparse:
+            differs |= inferred.sparse != schema.sparse or inferred.kinds.keys() != schema.kinds.keys()
         return inferred if differs else None
 
 
