@@ -2,6 +2,7 @@
 
 LINE_BYTES = 16 << 20
 COLUMNS = 20_000
+RARE_COLUMNS = 512  # beyond it, the rare or late keys of records and the columns of a sparse matrix are sparse terms
 TERMS = 4_096
 NAMED_LEVELS = 65_536
 HASHED_LEVELS = 1 << 18
