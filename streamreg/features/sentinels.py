@@ -9,7 +9,7 @@ import numpy as np
 
 _NINES = [10.0**digits - 1 for digits in range(3, 11)]
 _POSITIVE = [round(nines + fraction, 3) for nines in _NINES for fraction in (0, 0.9, 0.99, 0.999)]
-_TYPE_LIMITS = [-32768, -32767, 32767, 65535, -2147483648, 2147483647, 4294967295]
+_TYPE_LIMITS = [-32768, -32767, -2147483648]  # an upper limit, such as 65535, is a saturated reading
 _FILL_VALUES = [-999.25, -1e30, 1e30, 9.96921e36, -3.4028235e38, -3.402823e38]  # of well logs, NetCDF and rasters
 _WRITTEN = np.array([*_POSITIVE, *(-code for code in _POSITIVE), -99, -99.9, -99.99, *_TYPE_LIMITS, *_FILL_VALUES])
 _AS_FLOAT32 = _WRITTEN.astype(np.float32)

@@ -47,7 +47,7 @@ def test_models_that_spell_a_level_otherwise_merge():
     assert dict(merged.reference.coef) == pytest.approx({"sex[Male]:age": 2, "sex[f]:age": 3})
 
 
-@pytest.mark.parametrize("code", ["65535", "-2147483648", "9.96921e+36", "-3.4028235e+38"])
+@pytest.mark.parametrize("code", ["-32767", "-2147483648", "9.96921e+36", "-3.4028235e+38"])
 def test_a_fill_value_is_refused_until_it_is_named(code, tmp_path):
     path = tmp_path / "grid.csv"
     path.write_text("x,y\n" + "".join(f"{x},{2 * x}\n" for x in range(40)) + f"{code},5\n1,2\n")
