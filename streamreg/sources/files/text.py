@@ -213,9 +213,8 @@ class Text:
             if header is None:
                 break
             yield from self._take_until(header.start, request, quote_is_overdue=True)
-            match(
-                header.names, self.hive.remove_from(request), f"{self.name}, from its new header at line {buffer.line},"
-            )
+            place = f"{self.name}, from its new header at line {buffer.line},"
+            match(header.names, self.hive.remove_from(request), place)  # stops the run if a column is gone
             self.notes.append(f"a new header at line {buffer.line}")
             self.dialect, self.later_header = with_names(self.dialect, header.names), header.names
             buffer.consume(header.end - header.start)

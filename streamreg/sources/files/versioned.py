@@ -1,7 +1,6 @@
 """Files of which some may be a Delta table's."""
 
 import posixpath
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -48,8 +47,8 @@ class VersionedFiles(Files):
         # The marks move on to the current files, since the log will forget where those came from.
         moves = dict.fromkeys([*self._left_to_content, *compaction.gone, *(file.key for file in compaction.unread)])
         for file in compaction.merged:
-            for last in deque(filter(None, plan_file(file, request, self.reading, None)), maxlen=1):
-                moves |= last.marks
+            for piece in filter(None, plan_file(file, request, self.reading, None)):
+                moves |= piece.marks  # the last one marks the file as finished
         if moves:
             yield Piece(marks=moves)
 

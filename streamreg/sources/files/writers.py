@@ -17,9 +17,12 @@ def is_open_for_writing(path: str) -> bool:
     global _last_look
     real_path = os.path.realpath(path)
     looked_at, paths = _last_look
-    is_current = os.path.getmtime(path) + _CLOCK_SLACK < looked_at > time.time() - _LOOK_SECONDS
-    if real_path in paths or not is_current:
-        _last_look = _, paths = time.time(), _written_paths()
+    has_changed_since = os.path.getmtime(path) + _CLOCK_SLACK >= looked_at
+    is_stale = time.time() - looked_at >= _LOOK_SECONDS
+    may_have_closed = real_path in paths
+    if has_changed_since or is_stale or may_have_closed:
+        looked_at, paths = time.time(), _written_paths()
+        _last_look = looked_at, paths
     return real_path in paths
 
 
