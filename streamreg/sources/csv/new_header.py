@@ -3,7 +3,8 @@
 A feed cannot wait for the rows below it, so the line is judged by itself and by those above.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from streamreg.sources.csv.records import find_records
 
 _CONTEXT_BYTES = 1 << 14
 _CONTEXT_LINES = 8
+_MANY_LINES = 32  # without numbers, after which the rest are first looked at together
 _NEWLINE, _ZERO, _NINE, _COLON = b"\n09:"
 
 
@@ -30,6 +32,7 @@ class NewHeader(NamedTuple):
 class HeaderWatch:
     def __init__(self) -> None:
         self.above = b""  # the end of what has been passed on
+        self.levels: set[str] = set()  # names of columns that rows have had as values
 
     def passed(self, lines: bytes | memoryview) -> None:
         self.above = (self.above + bytes(lines[-_CONTEXT_BYTES:]))[-_CONTEXT_BYTES:]
@@ -38,17 +41,35 @@ class HeaderWatch:
         """The first among the whole lines before `end`."""
         if len(dialect.names) <= 1:
             return None
-        known = set(map(folded, dialect.names))
-        for start, stop in _lines_without_numbers(data, end, dialect.delimiter):
+        for count, (start, stop) in enumerate(_lines_without_numbers(data, end, dialect.delimiter)):
+            if count == _MANY_LINES and not self._may_have_header(data, start, end, dialect):
+                break
             line = data[start:stop]
             cells = line.decode(errors="replace").split(dialect.delimiter)
-            shared = known.intersection(folded(cell.strip('"\ufeff \r\n')) for cell in cells)
+            shared = self._names_among(cells, dialect)
             if line.startswith(b"#") or not (shared or self._follows_break(data, start, dialect)):
                 continue
             names = [tidy(cell.lstrip("\ufeff")) for cell in cells_of(line, dialect)]
             if self._is_header(names, len(shared), data, start, dialect) and _starts_record(data, start, dialect):
                 return NewHeader(start, stop, names)
+            if len(shared) == 1:
+                self.levels |= shared
         return None
+
+    def _names_among(self, cells: Iterable[str], dialect: Dialect) -> set[str]:
+        """Those that are also levels count only if all the names are there."""
+        known = set(map(folded, dialect.names))
+        shared = known.intersection(folded(cell.strip('"\ufeff \r\n')) for cell in cells)
+        return shared if shared == known else shared - self.levels
+
+    def _may_have_header(self, data: bytes, start: int, end: int, dialect: Dialect) -> bool:
+        """Whether these lines hold a name, a blank line or a title. Rows of words alone need no closer look."""
+        delimiter, text = dialect.delimiter, data[start:end].decode(errors="replace")
+        if self._names_among(set(text.replace("\n", delimiter).split(delimiter)), dialect):
+            return True
+        escaped = re.escape(delimiter)
+        lone_cell = re.compile(f"\n[^{escaped}\n]*[{escaped} \r]*\n")
+        return self._follows_break(data, start, dialect) or lone_cell.search("\n" + text) is not None
 
     def _is_header(self, names: list[str], shared: int, data: bytes, start: int, dialect: Dialect) -> bool:
         named = [name for name in names if name]
