@@ -1,4 +1,4 @@
-"""Notes and totals below the data. A line that could be a row is never taken for one."""
+"""Notes and totals below the data, and a total above it. A line that could be a row is never taken for one."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from streamreg.sources import scan
 from streamreg.sources.csv.dialect import Dialect, cells_of, first_rows, looks_numeric, squeezed
 from streamreg.sources.csv.records import find_records
-from streamreg.sources.csv.totals import cannot_be_data, proves_total, sums_up, total_label, towers_over
+from streamreg.sources.csv.totals import adds_up, cannot_be_data, proves_total, sums_up, total_label, towers_over
 
 FOOTER_BYTES = 1 << 14  # at most
 _GLANCED_ROWS = 20
@@ -78,6 +78,22 @@ def find_footer(data: bytes, dialect: Dialect, opening: bytes, keep_totals: bool
         kept_labels.clear()
         footer = start
     return Footer(footer, kept_labels[0] if kept_labels else None)
+
+
+def leading_total(opening: bytes, dialect: Dialect, is_whole_file: bool, keep_totals: bool) -> str | None:
+    """The label of a first row that sums up the others. `opening` is the start of a file's rows."""
+    first_line, _, below = opening.partition(b"\n")
+    cells = cells_of(first_line, dialect)
+    label = total_label(cells)
+    if label is None or len(cells) != len(dialect.names) or len(cells) == 1 or first_line.count(b'"') % 2:
+        return None
+    if keep_totals and not cannot_be_data(cells, dialect):
+        return None
+    if is_whole_file:
+        below = below[: find_footer(below, dialect, below).start]
+    rows = _cells(below, dialect, most_rows=len(below))
+    is_level = any(map(total_label, rows))
+    return label if rows and not is_level and adds_up(cells, rows, is_whole_file) else None
 
 
 def _is_bare_total(cells: list[str], data: bytes, start: int, dialect: Dialect) -> bool:

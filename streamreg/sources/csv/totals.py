@@ -1,4 +1,4 @@
-"""Whether a last row, often named Total or ALL, is a total. It is data unless its cells show otherwise."""
+"""Whether a first or last row, often named Total or ALL, is a total. It is data unless its cells show otherwise."""
 
 import math
 import re
@@ -82,9 +82,12 @@ def sums_up(cells: list[str], rows: list[list[str]], are_all_rows: bool) -> bool
         rows = rows[:-1]
     if not rows or any(map(total_label, rows)):  # the label is a level
         return False
-    if _is_lone_figure(cells):
-        return True
-    says_mean = _MEAN.match(label or "") is not None
+    return _is_lone_figure(cells) or adds_up(cells, rows, are_all_rows)
+
+
+def adds_up(cells: list[str], rows: list[list[str]], are_all_rows: bool) -> bool:
+    """Whether the numbers in `cells` are the sums or means of the `rows`, which may be only the first ones."""
+    says_mean = _MEAN.match(total_label(cells) or "") is not None
     for thousands in ",.":
         claims = _claims(cells, rows, thousands)
         if not are_all_rows and says_mean:
