@@ -52,8 +52,9 @@ def rare_keys(counts: Mapping[Hashable, int], rows: int) -> set[Hashable]:
 
 
 def may_have_rare_keys(keys: int, cells: int, rows: int) -> bool:
-    """Whether columns for so many distinct keys would be mostly empty."""
-    return keys > limits.RARE_COLUMNS and 2 * cells < keys * rows
+    """Whether columns for so many distinct keys would be nearly empty, or more than a table can have."""
+    is_nearly_empty = cells < _RARE_SHARE * keys * rows
+    return keys > limits.RARE_COLUMNS and (is_nearly_empty or 2 * keys > limits.COLUMNS)
 
 
 def pack(records: Sequence[Mapping], names: Mapping[Hashable, str]) -> pa.Array:
