@@ -58,6 +58,12 @@ class SparseRows:
         entries = np.repeat(firsts - starts[:-1], counts) + np.arange(starts[-1])
         return SparseRows(starts, self.slots[entries], self.values[entries])
 
+    def row(self, index: int) -> "SparseRows":
+        """A copy of one row, made sooner than by `take`."""
+        start, end = self.starts[index : index + 2].tolist()
+        starts = np.array([0, end - start], np.int64)
+        return SparseRows(starts, self.slots[start:end].copy(), self.values[start:end].copy())
+
     def dot(self, weights: np.ndarray) -> np.ndarray:
         """Each row times a weight for each slot. Slots beyond the weights add nothing."""
         known = self.slots < len(weights)

@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class Encoder:
     screen: Screen = field(default_factory=Screen)  # for the codes of a feed
     respelt: dict[str, dict[str, str]] = field(default_factory=dict)  # by recipe, spellings that this run gave a slope
     sparse: Levels = field(default_factory=lambda: Levels({}, case=casing.NEVER))  # the slots of sparse terms
+    rows: int = 0  # that have been counted, all of which lack a column that comes later
 
     def __post_init__(self) -> None:
         self.adopt(self.schema)
@@ -58,8 +59,7 @@ class Encoder:
         """Schemas and layouts are replaced and never changed, so they can be shared."""
         levels = {name: levels.copy() for name, levels in self.levels.items()}
         slopes = copy.deepcopy(self.slopes)
-        dense, sparse = dict(self.dense), self.sparse.copy()
-        return Encoder(self.schema, self.layout, dense, levels, slopes, self.outside, self.screen, self.respelt, sparse)
+        return replace(self, dense=dict(self.dense), levels=levels, slopes=slopes, sparse=self.sparse.copy())
 
     def with_na(self, words: Sequence[str]) -> "Encoder":
         """A copy that takes these words for missing values too."""
@@ -76,11 +76,12 @@ class Encoder:
             categorical = [schema.is_categorical(factor) for factor in recipe]
             if not any(categorical):
                 for term in dense_names(recipe):
-                    self.dense.setdefault(term, 0)
+                    self.dense.setdefault(term, self.rows)
             elif not all(categorical):
                 self.slopes.setdefault(name, [])
             elif name not in self.levels:
                 self.levels[name] = Levels.start(self.layout, schema.case_rule(recipe))
+                self.levels[name].missing = self.rows
 
     def _new_layout(self) -> Layout:
         """Blocks that are still on their way keep the one that they were made with."""
@@ -220,6 +221,7 @@ class Encoder:
 
     def count(self, block: Block) -> None:
         """Note the missing values in rows that are learned."""
+        self.rows += len(block)
         if block.gaps.any():
             for name, gaps in zip(self.dense, block.gaps.tolist(), strict=False):
                 self.dense[name] += gaps
@@ -265,6 +267,7 @@ class Encoder:
         other._add_columns_of(self, other_rows)
         slots = self._add_levels_of(other)
         self.dense = {name: count + other.dense[name] for name, count in self.dense.items()}
+        self.rows += other.rows
         self.outside = _add_counts(self.outside, other.outside)
         positions = _positions(self.dense)
         columns = np.array([positions[name] for name in other.dense], np.int64)

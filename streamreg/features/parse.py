@@ -321,6 +321,8 @@ class _Parsing:
         """The rows that have a label and no feature."""
         has_complete_column = np.count_nonzero(block.gaps) < block.width
         gaps = [] if has_complete_column else self._gaps(block)
+        if self.sparse is not None and not has_complete_column:
+            gaps.append(self.sparse.rows.counts == 0)
         if not gaps:
             return np.zeros(len(block), bool)
         lacks_all = functools.reduce(np.logical_and, gaps)

@@ -1,7 +1,7 @@
 """Which columns a model uses, what each one is, and which terms are made from them."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -56,11 +56,12 @@ class Schema:
     orders: dict[str, list[str]] = field(default_factory=dict)  # the levels of each ordered category
     code_widths: dict[str, int] = field(default_factory=dict)  # the digits of codes with leading zeros, by column
     sparse: bool = False  # whether all keys of records that are no columns by now are sparse terms
+    leading_columns: int = 0  # of the leading records; the keys that come later have room of their own
+    currencies: dict[str, str] = field(default_factory=dict)  # each column's first sign
+    spans: dict[str, sentinels.Span] = field(default_factory=dict)  # a checkpoint keeps them with a feed's ranges
     # The rest is what the leading rows showed, which a model file does not keep.
     cased: set[str] = field(default_factory=set)  # columns in which letter case is meaning
-    currencies: dict[str, str] = field(default_factory=dict)  # each column's first sign
     recurring: set[str] = field(default_factory=set)  # columns that are distinct at first, and repeat later
-    spans: dict[str, sentinels.Span] = field(default_factory=dict)
     most_columns: int | None = None  # if set, late keys are never sparse terms, and are refused beyond it
 
     @property
@@ -357,8 +358,7 @@ class Schema:
         taken = self._taken
         names = dict.fromkeys(name for batch in batches for name in keys.names_in(batch))
         new = [] if self.sparse else [name for name in names if name not in taken]
-        # Rows that wait for their labels are held as columns.
-        if not self.id and len(new) and any(batch.records for batch in batches):
+        if new and any(batch.records for batch in batches):
             new = self._choose_columns(batches, new, are_leading)
         for name in new:
             if len(self.kinds) + len(self.left_out) < limits.COLUMNS:
@@ -369,15 +369,17 @@ class Schema:
 
     def _choose_columns(self, batches: list[Batch], new: list[str], are_leading: bool) -> list[str]:
         """Those of these keys that become columns. If any do not, they and all later ones are sparse terms."""
-        room = (self.most_columns or limits.RARE_COLUMNS) - len(self.kinds) - len(self.left_out)
-        if len(new) <= min(room, limits.RARE_COLUMNS):
-            return new
+        columns = len(self.kinds) + len(self.left_out)
         chosen = set(self.categorical).intersection(new)
+        rare: Collection[Hashable] = ()
         if are_leading:
             counts, _, rows = keys.census(batches, keys.JUDGED_RECORDS)
             rare = packing.rare_keys(counts, rows)
             chosen.update(name for name in new if name in counts and name not in rare)
-            room = 0 if rare else room
+            self.leading_columns = columns + len(chosen)
+        room = 0 if rare else (self.most_columns or self.leading_columns + limits.RARE_COLUMNS) - columns
+        if len(new) <= room:
+            return new
         first_rows = keys.census(batches).first_rows
         late = [name for name in new if name not in chosen and name in first_rows]
         late.sort(key=lambda name: (first_rows[name], name))

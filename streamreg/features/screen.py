@@ -3,6 +3,7 @@
 The verdicts depend on the order of the values, and not on how they were batched.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -48,8 +49,20 @@ class Column(NamedTuple):
             return False
         if self.sampled < _TRIAL and 0 < code < _FAR_IN_TRIAL * max(self.high, -self.low):
             return False
+        return sentinels.is_far(code, self.span())
+
+    def span(self) -> sentinels.Span:
         middle = min(max(self.total / self.sampled, self.low), self.high)
-        return sentinels.is_far(code, sentinels.Span(self.low, middle, self.high, 2 * self.prices > self.sampled))
+        return sentinels.Span(self.low, middle, self.high, 2 * self.prices > self.sampled)
+
+    @classmethod
+    def of(cls, span: sentinels.Span) -> "Column":
+        """What the leading rows of a file showed, rounded so that it gives away none of their values."""
+        width = span.high - span.low
+        digits = 2 - math.floor(math.log10(width)) if 1e-300 < width < 1e300 else 300
+        low, median, high = (round(value, digits) for value in (span.low, span.median, span.high))
+        prices = _SHAPE_VALUES if span.are_prices else 0
+        return cls(low, high, sampled=_SHAPE_VALUES, total=median * _SHAPE_VALUES, prices=prices)
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,13 @@ class Screen:
             if mask.any():
                 found[name] = mask
         return Screen(columns, missed), found
+
+    def with_spans(self, spans: Mapping[str, sentinels.Span]) -> "Screen":
+        return Screen({name: Column.of(span) for name, span in spans.items()} | self.columns, self.missed)
+
+    def spans(self) -> dict[str, sentinels.Span]:
+        """By which the codes of files are judged."""
+        return {name: column.span() for name, column in self.columns.items() if column.sampled >= _FEWEST_FOR_NEGATIVE}
 
     def in_hindsight(self) -> "Screen":
         """For learning the same rows again."""

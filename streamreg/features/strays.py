@@ -1,6 +1,6 @@
 """Telling a label from an ordinary row, when a record has a target and no row is held under its id.
 
-A record's features are a set of bits: the even ones for dense columns, and the odd ones for categorical columns.
+A record's features are a set of bits: the lowest for any sparse terms, then by turns a dense and a categorical column.
 """
 
 import zlib
@@ -14,6 +14,8 @@ from streamreg.core.block import Block
 
 REPEATED = "repeated label"
 ORPHANED = "label without a held row"
+
+SPARSE = 1  # the feature that stands for all sparse terms
 
 # In place of a checksum, which is never negative:
 EXPIRED = -1  # no label came
@@ -134,15 +136,15 @@ class Strays:
         return lacking > 0 and 2 * lacking >= usual.bit_count()
 
 
-def checksum_of(numbers: np.ndarray, slots: np.ndarray, features: int) -> int:
+def checksum_of(numbers: np.ndarray, slots: np.ndarray, terms: bytes, features: int) -> int:
     """Of one record's values for these features. Columns that are added later do not change it."""
     has_number, has_level = from_bits(features, len(numbers), len(slots))
-    values = numbers[has_number].tobytes() + slots[has_level].tobytes()
+    values = numbers[has_number].tobytes() + slots[has_level].tobytes() + (terms if features & SPARSE else b"")
     return zlib.crc32(hex(features).encode() + values)
 
 
 def features_of(block: Block, dense: np.ndarray) -> list[int]:
-    """Each row's features."""
+    """Each row's features among the columns."""
     has_number = np.isfinite(dense)
     zeroed = [column for column in block.layout.zeroed if column < block.width]
     has_number[zeroed] &= dense[zeroed] != 0  # another level's slope is 0 whatever the record has
@@ -152,9 +154,9 @@ def features_of(block: Block, dense: np.ndarray) -> list[int]:
 
 def to_bits(numeric: np.ndarray, categorical: np.ndarray) -> list[int]:
     """A set of bits for each column of these masks."""
-    flags = np.zeros((numeric.shape[1], 2 * max(len(numeric), len(categorical), 1)), bool)
-    flags[:, 0 : 2 * len(numeric) : 2] = numeric.T
-    flags[:, 1 : 2 * len(categorical) : 2] = categorical.T
+    flags = np.zeros((numeric.shape[1], 1 + 2 * max(len(numeric), len(categorical))), bool)
+    flags[:, 1 : 1 + 2 * len(numeric) : 2] = numeric.T
+    flags[:, 2 : 2 + 2 * len(categorical) : 2] = categorical.T
     packed = np.packbits(flags, axis=1, bitorder="little")
     data, step = packed.tobytes(), packed.shape[1]
     return [int.from_bytes(data[start : start + step], "little") for start in range(0, len(data), step)]
@@ -163,6 +165,6 @@ def to_bits(numeric: np.ndarray, categorical: np.ndarray) -> list[int]:
 def from_bits(features: int, numeric: int, categorical: int) -> tuple[list[bool], list[bool]]:
     """The masks of one set of bits, for this many columns of each kind."""
     return (
-        [bool(features >> 2 * column & 1) for column in range(numeric)],
-        [bool(features >> 2 * column + 1 & 1) for column in range(categorical)],
+        [bool(features >> 2 * column + 1 & 1) for column in range(numeric)],
+        [bool(features >> 2 * column + 2 & 1) for column in range(categorical)],
     )

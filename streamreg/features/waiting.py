@@ -13,9 +13,11 @@ import numpy as np
 from streamreg.core import forecasts
 from streamreg.core.block import Block
 from streamreg.core.forecasts import Events, LateLabels
+from streamreg.core.sparse import SparseRows
 from streamreg.core.tally import WAITING, Tally
+from streamreg.features.held_terms import HeldTerms, TermsInHand
 from streamreg.features.parse import Parsed
-from streamreg.features.strays import EXPIRED, ORPHANED, PARTIAL, REPEATED, Strays, checksum_of, features_of
+from streamreg.features.strays import EXPIRED, ORPHANED, PARTIAL, REPEATED, SPARSE, Strays, checksum_of, features_of
 
 _EARLY = "waiting for its row"
 
@@ -28,6 +30,7 @@ class HeldRows(NamedTuple):
     slots: np.ndarray
     weights: np.ndarray
     forecasts: np.ndarray
+    sparse: SparseRows | None
 
 
 class EarlyLabel(NamedTuple):
@@ -65,6 +68,7 @@ class Waiting:
         self.slots: np.ndarray = np.empty((0, 0), np.int32)
         self.weights: np.ndarray = np.empty(0)
         self.forecasts: np.ndarray = np.empty((0, forecasts.FIELDS))
+        self.terms = HeldTerms()
         self.sizes: dict[str, int] = {}  # how many features each held row has
         self.early: OrderedDict[str, EarlyLabel] = OrderedDict()  # oldest first
         self.strays = Strays(capacity)
@@ -76,9 +80,8 @@ class Waiting:
 
     def rows(self) -> HeldRows:
         used = list(self.cells.values())
-        return HeldRows(
-            list(self.cells), self.dense[:, used], self.slots[:, used], self.weights[used], self.forecasts[used]
-        )
+        stores = self.dense[:, used], self.slots[:, used], self.weights[used], self.forecasts[used]
+        return HeldRows(list(self.cells), *stores, self.terms.rows(used))
 
     def without_past(self) -> Self:
         """A view for saving that has no id or checksum of a row that waits no longer."""
@@ -89,7 +92,8 @@ class Waiting:
 
     def set_rows(self, rows: HeldRows) -> None:
         self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(rows.ids)), []
-        _, self.dense, self.slots, self.weights, self.forecasts = rows
+        _, self.dense, self.slots, self.weights, self.forecasts, sparse = rows
+        self.terms.by_cell = {} if sparse is None else {cell: sparse.row(cell) for cell in range(len(sparse))}
 
     def join(self, block: Block, times: np.ndarray | None, parsed: Parsed, tally: Tally) -> Events:
         """Give each label its held row's features, and hold the rows without one. Labels without a row are left out."""
@@ -115,11 +119,15 @@ class Waiting:
         origins[stored_labels], origins[near_labels] = size + np.arange(len(stored_labels)), places[near_rows]
         table = np.concatenate([np.zeros((size, forecasts.FIELDS)), self.forecasts[stored_cells]])
 
+        # Read first, since new rows take the cells that these labels free.
+        sparse = None if block.sparse is None else self.terms.given_to_labels(block.sparse, labels, cells)
         held_rows, held_cells = self._hold(dense, slots, weights)
+        if sparse is not None:
+            self.terms.hold(sparse, held_rows, held_cells)
         self._pending = held_cells, places[held_rows]
         if block.weights is not None:  # the label's own weight counts first
             weights = np.where(np.isfinite(own_weights), own_weights, np.nan_to_num(weights, nan=1.0))
-        events = Block(dense, slots, target, None if block.weights is None else weights, block.layout)
+        events = Block(dense, slots, target, None if block.weights is None else weights, block.layout, sparse)
         if orphans:
             events, origins, times = events.take(kept), origins[kept], None if times is None else times[kept]
         asked_rows = np.flatnonzero(kept)[origins == np.arange(size)]
@@ -138,10 +146,16 @@ class Waiting:
             if strays.in_labels is not None
             else {ids[row]: row for row in np.flatnonzero(~np.isfinite(block.target))}
         )
+        terms = None
+        if block.sparse is not None and parsed.sparse is not None:
+            terms = TermsInHand(self.terms, block.sparse, parsed.sparse)
+            for row in np.flatnonzero(block.sparse.counts).tolist():
+                features[row] |= SPARSE
         strays.in_hand = set(compress(features, labelled))
 
         def checksum(row: int) -> int:
-            return checksum_of(dense[:, row], block.slots[:, row], features[row] & strays.in_any_row)
+            sparse = b"" if terms is None else terms.as_bytes(row)
+            return checksum_of(dense[:, row], block.slots[:, row], sparse, features[row] & strays.in_any_row)
 
         def coming_row(key: str, row: int) -> int:
             return features[unlabelled[key]] if key and unlabelled.get(key, -1) > row else 0
@@ -151,6 +165,11 @@ class Waiting:
             if cell is not None:
                 freed.append(cell)
             if labelled[row]:
+                if terms is not None and present & SPARSE:
+                    if cell is not None:
+                        terms.meet_label(row, cell)
+                    if not terms.has_features(row):
+                        present = features[row] = present & ~SPARSE
                 if cell is not None:
                     pairs.append((row, cell))
                     self._note_pair(key, self.sizes.pop(key, 0), present, partial(checksum, row))

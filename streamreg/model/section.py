@@ -32,6 +32,7 @@ def write_model(model: Model) -> Document:
                 "level_words": schema.meaningful.get(name, []),
                 "order": schema.orders.get(name, []),
                 "code_width": schema.code_widths.get(name),
+                "currency": schema.currencies.get(name),
             }
             for name, kind in schema.kinds.items()
         ],
@@ -181,6 +182,7 @@ def _write_training(encoder: Encoder) -> Document:
         "has_classes": schema.has_classes,
         "positive": schema.positive,
         "left_out": [{"name": name, "reason": reason} for name, reason in schema.left_out.items()],
+        "leading_columns": schema.leading_columns,
         "slot_count": encoder.layout.slot_count,
         "zeroed": encoder.layout.zeroed,
         "slopes": [{"name": name, "levels": levels} for name, levels in encoder.slopes.items()],
@@ -229,4 +231,6 @@ def _read_schema(section: Document) -> Schema:
         orders=orders,
         code_widths={column["name"]: column["code_width"] for column in columns if column["code_width"]},
         sparse=section.get("sparse_terms") is not None,
+        leading_columns=int(training.get("leading_columns", 0)),
+        currencies={column["name"]: column["currency"] for column in columns if column.get("currency")},
     )

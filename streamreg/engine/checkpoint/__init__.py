@@ -41,7 +41,7 @@ def _write_state(state: State) -> Document:
         },
         "position": position.write(state.position),
         "learned": state.ledger.document(),
-        "ranges": screen.write(state.encoder.screen),
+        "ranges": screen.write(state.encoder.screen.with_spans(state.encoder.schema.spans)),
         "outputs": [{"name": name, "mark": mark} for name, mark in state.outputs.items()],
         "read_as": state.read_as,
         "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
@@ -75,7 +75,9 @@ def _read_state(model: Document, checkpoint: Document) -> State:
         folds=[exact.read_moments(fold) for fold in checkpoint["folds"]],
     )
     require(state.family is family)
+    state.encoder.rows = state.tally.used
     state.encoder.screen = screen.read(checkpoint.get("ranges", []))
+    state.encoder.schema.spans = state.encoder.screen.spans()
     if checkpoint["online"] is not None:
         state.online = online.read(checkpoint["online"], state)
     if checkpoint["reference"] is not None:

@@ -127,11 +127,17 @@ def write_block(block: Block) -> Document:
         "slot_count": block.layout.slot_count,
         "missing_slots": block.layout.blanks,
         "zeroed": block.layout.zeroed,
-        "sparse": None if block.sparse is None else dict(vars(block.sparse)),
+        "sparse": write_sparse(block.sparse),
     }
 
 
-def _read_sparse(document: Document, row_count: int, slot_count: int) -> SparseRows:
+def write_sparse(rows: SparseRows | None) -> Document | None:
+    return None if rows is None else dict(vars(rows))
+
+
+def read_sparse(document: Document | None, row_count: int, slot_count: int) -> SparseRows | None:
+    if document is None:
+        return None
     starts, slots = array(document["starts"], np.int64, (row_count + 1,)), array(document["slots"], np.int32)
     require(starts[0] == 0 and bool((np.diff(starts) >= 0).all()) and slots.shape == (starts[-1],))
     require(((slots >= 0) & (slots < slot_count)).all())
@@ -145,9 +151,7 @@ def read_block(document: Document) -> Block:
     require(((slots >= 0) & (slots < layout.slot_count)).all())
     weights = None if document["weights"] is None else array(document["weights"], shape=targets.shape)
     dense = [array(column, shape=targets.shape) for column in document["numeric"]]
-    sparse = None
-    if document.get("sparse") is not None:  # format 1 has none
-        sparse = _read_sparse(document["sparse"], len(targets), layout.slot_count)
+    sparse = read_sparse(document.get("sparse"), len(targets), layout.slot_count)  # format 1 has none
     return Block(dense, slots, targets, weights, layout, sparse)
 
 

@@ -106,7 +106,7 @@ def read(document: Document, state: State) -> Online:
         for name, at in _INTERVALS.items():
             online.intervals.state[at] = float(document["intervals"][name])
     if online.waiting is not None:
-        waiting.read(document["waiting"], online.waiting)
+        waiting.read(document["waiting"], online.waiting, state.encoder.layout.slot_count)
     online.epochs = Epochs(
         losses=array(epochs["losses"]).tolist(),
         position=position.read(epochs["position"]),

@@ -1,4 +1,4 @@
-"""What a feed's columns have held, by which its codes are judged, in a checkpoint."""
+"""What the columns have held, by which their codes are judged, in a checkpoint."""
 
 from streamreg.features.screen import Column, Screen
 from streamreg.model.document import Document, number

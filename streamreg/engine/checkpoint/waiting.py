@@ -4,10 +4,10 @@ import numpy as np
 
 from streamreg.core import forecasts as fc
 from streamreg.core.simd import WIDTH
-from streamreg.engine.checkpoint.exact import read_block, write_block
+from streamreg.engine.checkpoint.exact import read_block, read_sparse, write_block, write_sparse
 from streamreg.features.delay import Delayed, DelayLine, together
 from streamreg.features.late import LateRows
-from streamreg.features.strays import Past, from_bits, to_bits
+from streamreg.features.strays import SPARSE, Past, from_bits, to_bits
 from streamreg.features.waiting import EarlyLabel, HeldRows, Waiting
 from streamreg.model.document import Document, array, number
 
@@ -32,10 +32,10 @@ def write(waiting: LateRows) -> Document:
     return _write_delayed(waiting)
 
 
-def read(document: Document, waiting: LateRows) -> None:
+def read(document: Document, waiting: LateRows, slot_count: int) -> None:
     """Fill `waiting`, which has the run's settings and holds nothing."""
     if isinstance(waiting, Waiting):
-        _read_by_id(document, waiting)
+        _read_by_id(document, waiting, slot_count)
     else:
         assert isinstance(waiting, DelayLine)
         _read_delayed(document, waiting)
@@ -50,16 +50,20 @@ def _write_by_id(waiting: Waiting) -> Document:
         "slots": rows.slots,
         "weights": rows.weights,
         "forecasts": _write_forecasts(rows.forecasts),
+        "sparse": write_sparse(rows.sparse),
+        "sparse_met": bool(waiting.strays.in_any_row & SPARSE),
         "numeric_met": numeric_met,
         "categorical_met": categorical_met,
         "labels": _write_labels(waiting),
     }
 
 
-def _read_by_id(document: Document, waiting: Waiting) -> None:
+def _read_by_id(document: Document, waiting: Waiting, slot_count: int) -> None:
     count = len(document["ids"])
     numeric_met, categorical_met = (array(document[key], np.bool_) for key in ("numeric_met", "categorical_met"))
     (waiting.strays.in_any_row,) = to_bits(numeric_met[:, None], categorical_met[:, None])
+    if document.get("sparse_met"):
+        waiting.strays.in_any_row |= SPARSE
     if "labels" in document:  # format 1 has none
         _read_labels(document["labels"], document["ids"], waiting)
     waiting.set_rows(
@@ -69,6 +73,7 @@ def _read_by_id(document: Document, waiting: Waiting) -> None:
             slots=array(document["slots"], np.int32, (len(categorical_met), count)),
             weights=array(document["weights"], shape=(count,)),
             forecasts=_read_forecasts(document["forecasts"], count),
+            sparse=read_sparse(document.get("sparse"), count, slot_count),
         )
     )
 
@@ -81,6 +86,7 @@ def _write_labels(waiting: Waiting) -> Document:
         "in_every_row": None if strays.in_every_row is None else hex(strays.in_every_row),
         "in_labels": None if strays.in_labels is None else hex(strays.in_labels),
         "in_sparse": hex(strays.in_sparse),
+        "own_keys": sorted(waiting.terms.label_keys),
         "early_ids": list(waiting.early),
         "early_targets": np.array([label.target for label in early], np.float64),
         "early_weights": np.array([label.weight for label in early], np.float64),
@@ -107,6 +113,7 @@ def _read_labels(document: Document, held_ids: list[str], waiting: Waiting) -> N
     waiting.sizes = dict(zip(held_ids, counts("held_sizes"), strict=True))
     strays.in_every_row, strays.in_labels = features("in_every_row"), features("in_labels")
     strays.in_sparse = int(document["in_sparse"], 16)
+    waiting.terms.label_keys = set(document.get("own_keys", ()))
     early_features = [int(text, 16) for text in document["early_features"]]
     early = map(EarlyLabel, values("early_targets"), values("early_weights"), early_features)
     waiting.early.update(zip(document["early_ids"], early, strict=True))
