@@ -62,5 +62,5 @@ def test_a_price_of_nines_is_no_code(prices):
 
 @pytest.mark.parametrize("code", [-999, 999_999])
 def test_prices_may_still_have_a_code(code):
-    with pytest.raises(sr.StreamregError, match=f"--na={code} .*in a new run"):
+    with pytest.raises(sr.StreamregError, match=f"--na={code} if it is"):
         sr.solve({"x": [19, 29, 49, 59, code], "y": [1, 2, 3, 4, 5]}, "y")
