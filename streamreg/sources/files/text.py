@@ -16,7 +16,7 @@ from streamreg.sources import scan
 from streamreg.sources.base import Piece, Reading, Request
 from streamreg.sources.csv.decimals import find_decimals
 from streamreg.sources.csv.dialect import Dialect
-from streamreg.sources.csv.footer import FOOTER_BYTES, find_footer
+from streamreg.sources.csv.footer import FOOTER_BYTES, find_footer, leading_total
 from streamreg.sources.csv.header import check_header, find_header
 from streamreg.sources.csv.new_header import HeaderWatch, begins_with_row, with_names
 from streamreg.sources.csv.piece import CsvPiece
@@ -151,7 +151,7 @@ class Text:
             buffer.data = b""
             self.notes = ["an empty file was passed over"]
         else:
-            self._take_header(dialect, end)
+            self._take_header(dialect, end, request)
 
     def _wait_for_lines(self, wanted: int) -> Iterator[None]:
         """Read until there are this many lines, and of a file, its whole opening."""
@@ -185,12 +185,17 @@ class Text:
                 return earlier
         return dialect
 
-    def _take_header(self, dialect: Dialect, opening_end: int) -> None:
+    def _take_header(self, dialect: Dialect, opening_end: int, request: Request) -> None:
         check_header(dialect, self.name)
         header_end = 0
         for _ in range(dialect.header_lines):
             header_end = self.buffer.end_of_line(header_end)
         sample = self.buffer.data[header_end:opening_end]
+        is_whole_file = self.buffer.ended and opening_end == len(self.buffer.data)
+        if not self.live and (label := leading_total(sample, dialect, is_whole_file, request.predicting)):
+            dialect.notes.append(f"the first row, {label!r}, is a total")
+            header_end = self.buffer.end_of_line(header_end)
+            sample = self.buffer.data[header_end:opening_end]
         self.buffer.consume(header_end)
         self.dialect = dialect
         self.notes += dialect.notes
