@@ -15,7 +15,8 @@ from streamreg.engine.ordered.reporting import Report
 
 
 @documented(
-    model='"lms", "ridge", "logistic" or "huber". By default, logistic for labels and otherwise lms.',
+    model='"lms", "ridge", "huber", "quantile", "poisson", "gamma", "tweedie", "logistic" or "softmax". By default, '
+    "logistic for two labels, softmax for more, and otherwise lms.",
     lr='"auto" needs no tuning. A number gives the textbook step.',
     l1="The L1 penalty.",
     l2="The L2 penalty. By default it is 0, or 0.0001 for ridge.",
@@ -44,11 +45,15 @@ def fit(
     target: str | None = None,
     *,
     model: str | None = None,
+    power: float | None = None,
+    quantile: float | None = None,
     features: Sequence[str] | None = None,
     categorical: Sequence[str] | None = None,
     drop: Sequence[str] | None = None,
     formula: str | None = None,
     weight: str | None = None,
+    offset: str | None = None,
+    exposure: str | None = None,
     missing: str = "indicate",
     intercept: bool = True,
     standardize: bool = True,

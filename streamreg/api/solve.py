@@ -13,22 +13,28 @@ from streamreg.engine.state import State
 
 
 @documented(
-    model='"linear", "logistic" or "huber". By default, logistic for labels and otherwise linear.',
+    model='"linear", "huber", "quantile", "poisson", "gamma", "tweedie", "logistic" or "softmax". By default, '
+    "logistic for two labels, softmax for more, and otherwise linear.",
     l1='The L1 penalty, or "cv" for the one with the least 5-fold error.',
     l2='The L2 penalty, or "cv".',
     best_subset="Find the best fit with at most this many terms.",
     robust_errors="Whether to give HC1 standard errors, for unequal noise.",
+    cluster="A column whose groups of rows have related noise, for CR1 standard errors.",
 )
 def solve(
     source: SourceLike,
     target: str | None = None,
     *,
     model: str | None = None,
+    power: float | None = None,
+    quantile: float | None = None,
     features: Sequence[str] | None = None,
     categorical: Sequence[str] | None = None,
     drop: Sequence[str] | None = None,
     formula: str | None = None,
     weight: str | None = None,
+    offset: str | None = None,
+    exposure: str | None = None,
     missing: str = "indicate",
     intercept: bool = True,
     standardize: bool = True,
@@ -37,6 +43,7 @@ def solve(
     l2: float | str = 0.0,
     best_subset: int | None = None,
     robust_errors: bool = False,
+    cluster: str | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: bool = False,

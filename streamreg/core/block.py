@@ -50,6 +50,7 @@ class Block:
     weights: np.ndarray | None = None
     layout: Layout = field(default_factory=Layout)
     sparse: SparseRows | None = None  # further slots, each with a value, in any number for each row
+    offsets: np.ndarray | None = None  # a known part of each row's margin
 
     # Worked out on first use. Before Python 3.12, a cached_property would make threads take turns.
     _addresses = _gaps = _stride = cast(Any, None)
@@ -104,6 +105,7 @@ class Block:
             None if self.weights is None else self.weights[rows],
             self.layout,
             None if self.sparse is None else self.sparse.take(rows),
+            None if self.offsets is None else self.offsets[rows],
         )
         if isinstance(rows, slice):
             taken._addresses, taken._stride = self.addresses + 8 * self.stride * rows.indices(len(self))[0], self.stride
@@ -143,6 +145,7 @@ def joined(blocks: Sequence[Block]) -> Block:
         weights,
         last.layout,
         sparse,
+        None if last.offsets is None else np.hstack([block.offsets for block in blocks if block.offsets is not None]),
     )
 
 

@@ -47,6 +47,8 @@ class Linear:
         _margins(addresses, block.stride, block.slots, self.intercept, *self._arrays(), out)
         if block.sparse is not None:
             out += block.sparse.dot(self.slot)
+        if block.offsets is not None:
+            out += block.offsets
         return out
 
 

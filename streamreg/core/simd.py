@@ -92,6 +92,7 @@ _operator(ir.IRBuilder.fdiv, operator.truediv)
 larger = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 like = _binary(lambda builder, a, _: a)  # the first argument, as a vector if the second is one
+raised = _binary(lambda builder, *values: _call(builder, "llvm.pow", *values))
 fma = intrinsic(lambda typing, a, b, c: _lanewise(lambda builder, *v: _call(builder, "llvm.fma", *v), a, b, c))
 magnitude = intrinsic(lambda typing, a: _lanewise(lambda builder, v: _call(builder, "llvm.fabs", v), a))
 minus = intrinsic(lambda typing, a: _lanewise(ir.IRBuilder.fneg, a))

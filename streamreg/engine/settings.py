@@ -127,9 +127,14 @@ class Settings:
     reference: bool = True
     best_subset: int | None = None
     robust_errors: bool = False
+    cluster: str | None = None
+    power: float | None = None
+    quantile: float | None = None
+    offset: str | None = None
+    exposure: str | None = None
 
     def __post_init__(self) -> None:
-        for name in "target", "weight", "id", "time":
+        for name in "target", "weight", "id", "time", "offset", "exposure", "cluster":
             if not isinstance(getattr(self, name), str | int | None):
                 raise StreamregError(f"{name} must be a column's name; put the values in the table")
         self.features = None if self.features is None else as_list(self.features)
@@ -142,6 +147,7 @@ class Settings:
             )
         if self.missing not in ("indicate", "drop"):
             raise StreamregError(f"--missing must be indicate or drop, not {excerpt(self.missing)}")
+        self._check_family_options()
         family = self.family
         if self.l2 is None:
             self.l2 = family.learners.get(self.model or "", 0.0) if family else 0.0
@@ -154,6 +160,21 @@ class Settings:
         self._check_delay()
         if self.interval is not None:
             check_level(self.interval)
+
+    def _check_family_options(self) -> None:
+        for owner in families.FAMILIES:
+            if not (name := owner.parameter_name):
+                continue
+            value = getattr(self, name)
+            if value is not None and self.model != owner.name:
+                raise StreamregError(f"{flag(name)} needs --model {owner.name}")
+            if not isinstance(value, Real | None):
+                raise StreamregError(f"{flag(name)} must be a number, not {value!r}")
+            if value is None and self.model == owner.name:
+                setattr(self, name, owner.parameter)
+        if (self.offset or self.exposure) and not (self.family and self.family.takes_offset):
+            names = ", ".join(family.name for family in families.FAMILIES if family.takes_offset)
+            raise StreamregError(f"--offset and --exposure need a --model with the log link: {names}")
 
     def _check_window(self) -> None:
         self.window = _rows_or_duration(self.window)
@@ -175,7 +196,10 @@ class Settings:
     @property
     def family(self) -> Family | None:
         """None if the target is to decide."""
-        return _MODELS[self.command][self.model] if self.model else None
+        if not self.model:
+            return None
+        family = _MODELS[self.command][self.model]
+        return family.with_parameter(getattr(self, family.parameter_name)) if family.parameter_name else family
 
     @property
     def is_validated(self) -> bool:
@@ -226,6 +250,8 @@ class Settings:
             categorical=self.categorical,
             dropped=self.drop,
             weight=self.weight,
+            offset=self.offset,
+            exposure=self.exposure,
             id=self.id,
             time=self.time,
             wants_time=bool(self.window_seconds or self.delay_seconds),

@@ -1,13 +1,16 @@
 """What a loss must tell the learner, the exact fit and the monitor."""
 
+import copy
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamreg.core.jit import inline
 from streamreg.core.simd import Lanes, like
 from streamreg.families.scores import ErrorScores, Scores
+
+Key = tuple[int, float]  # a family as kernels know it: its code and its parameter
 
 
 class WorkingResponse(NamedTuple):
@@ -26,13 +29,15 @@ class WorkingResponse(NamedTuple):
 class Family:
     """A loss on a margin, which is the intercept plus the weighted terms. The defaults are those of squared loss.
 
-    The static methods are compiled. `mean`, `gradient` and `curvature` take one number or a vector of them, so
-    they may use only arithmetic and `streamreg.core.simd`.
+    The static methods are compiled, and are given the `parameter`. `mean`, `gradient` and `curvature` take one number
+    or a vector of them, so they may use only arithmetic and `streamreg.core.simd`.
     """
 
     name: str  # for `solve --model`, and in the model file
     code: int  # by which kernels know it
     learners: dict[str, float]  # its names for `fit --model`, each with its default L2 penalty
+    parameter_name: str | None = None  # the keyword that sets its parameter, if it has one
+    parameter = 0.0
     link = "identity"
     has_classes = False
     target_range = (-math.inf, math.inf)  # a target outside it makes a bad row
@@ -42,6 +47,29 @@ class Family:
     threshold = math.inf  # in residual scales; a larger residual pulls no harder
     step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature
     prior_precision = 0.0  # on each standardised weight of a one-pass reference that has no penalty
+
+    @property
+    def key(self) -> Key:
+        return self.code, self.parameter
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Family) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def with_parameter(self, value: float) -> Self:
+        self.check_parameter(value)
+        family = copy.copy(self)
+        family.parameter = float(value)
+        return family
+
+    def check_parameter(self, value: float) -> None:
+        """Refuse a value that this loss cannot take."""
+
+    @property
+    def takes_offset(self) -> bool:
+        return self.link == "log"
 
     @property
     def has_residuals(self) -> bool:
@@ -55,31 +83,33 @@ class Family:
 
     @staticmethod
     @inline
-    def mean(margin: Lanes) -> Lanes:
+    def mean(parameter: float, margin: Lanes) -> Lanes:
         """The inverse link: the prediction."""
         return margin
 
     @staticmethod
     @inline
-    def gradient(y: float, mean: Lanes) -> Lanes:
+    def gradient(parameter: float, y: float, mean: Lanes) -> Lanes:
         """Minus the derivative of the loss by the margin, before any threshold."""
         return y - mean
 
     @staticmethod
     @inline
-    def curvature(mean: Lanes) -> Lanes:
+    def curvature(parameter: float, mean: Lanes) -> Lanes:
         """The expected second derivative of the loss by the margin."""
         return like(1.0, mean)
 
     @staticmethod
     @inline
-    def first_margin(y: float) -> float:
+    def first_margin(parameter: float, y: float) -> float:
         """The intercept that a learner starts from, given its first target. It is asked only for another link."""
         return 0.0
 
     @staticmethod
     @inline
-    def row_scores(y: float, prediction: float, mean: float, last: float, rows: int) -> tuple[float, ...]:
+    def row_scores(
+        parameter: float, y: float, prediction: float, mean: float, last: float, rows: int
+    ) -> tuple[float, ...]:
         """The reported loss, the scores of the `mean` of `rows` targets and of the `last` one, and a second score."""
         error, mean_error, last_error = y - prediction, y - mean, y - last
         return error * error, mean_error * mean_error, last_error * last_error, abs(error)

@@ -52,17 +52,19 @@ class Logistic(Family):
 
     @staticmethod
     @inline
-    def mean(margin: Lanes) -> Lanes:
+    def mean(parameter: float, margin: Lanes) -> Lanes:
         return sigmoid(margin)
 
     @staticmethod
     @inline
-    def curvature(mean: Lanes) -> Lanes:
+    def curvature(parameter: float, mean: Lanes) -> Lanes:
         return mean * (1.0 - mean)
 
     @staticmethod
     @inline
-    def row_scores(y: float, prediction: float, mean: float, last: float, rows: int) -> tuple[float, ...]:
+    def row_scores(
+        parameter: float, y: float, prediction: float, mean: float, last: float, rows: int
+    ) -> tuple[float, ...]:
         base_rate = (mean * rows + 0.5) / (rows + 1)
         # The last class is a sure guess, which log-loss cannot judge, so its mistakes are counted.
         last_is_wrong = 1.0 if y != last else 0.0

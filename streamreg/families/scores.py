@@ -40,7 +40,7 @@ class Scores:
 
     def of_rows(self, targets: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         """The figures that need the rows themselves."""
-        raise NotImplementedError
+        return {}
 
     def differences(self, loss: float, second_score: float, variance: float) -> dict[str, Difference]:
         """Between two models, given the differences of their means and the targets' variance."""
@@ -74,6 +74,26 @@ class ErrorScores(Scores):
             r2 = Difference(-loss / variance, by_loss=-1 / variance, by_variance=loss / variance / variance)
         mae = Difference(second_score, by_second=1.0)
         return super().differences(loss, second_score, variance) | {"mae": mae, "r2": r2}
+
+
+class DevianceScores(Scores):
+    metric, label, r2_label, last_metric = "deviance", "deviance", "deviance explained", "mae"
+    labels = {"mae": "MAE"}
+    costs = frozenset(["loss", "mae"])
+
+    def of_means(self, loss: float, second_score: float) -> dict[str, float]:
+        return {"mae": second_score}
+
+    def differences(self, loss: float, second_score: float, variance: float) -> dict[str, Difference]:
+        return super().differences(loss, second_score, variance) | {"mae": Difference(second_score, by_second=1.0)}
+
+
+class QuantileScores(Scores):
+    metric, label, r2_label, last_metric = "pinball", "pinball loss", "pseudo R²", "pinball"
+    labels = {"coverage": "share at or below"}
+
+    def of_means(self, loss: float, second_score: float) -> dict[str, float]:
+        return {"coverage": second_score}
 
 
 class ClassScores(Scores):

@@ -1,4 +1,4 @@
-"""The one place where compiled code asks which family it serves. Each function takes the family's code first."""
+"""The one place where compiled code asks which family it serves. Each function takes the family's key first."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from streamreg.core.block import Block
 from streamreg.core.jit import inline, kernel
 from streamreg.core.linear import Linear
 from streamreg.families import FAMILIES
-from streamreg.families.base import Family
+from streamreg.families.base import Family, Key
 
 
 def _switch(method: str) -> Any:
@@ -16,8 +16,8 @@ def _switch(method: str) -> Any:
     default = getattr(Family, method)
 
     @inline
-    def otherwise(code: int, *arguments: Any) -> Any:
-        return default(*arguments)
+    def otherwise(key: Key, *arguments: Any) -> Any:
+        return default(key[1], *arguments)
 
     chain = otherwise
     for family in FAMILIES:
@@ -28,8 +28,8 @@ def _switch(method: str) -> Any:
 
 def _link(own_code: int, own: Any, otherwise: Any) -> Any:
     @inline
-    def link(code: int, *arguments: Any) -> Any:
-        return own(*arguments) if code == own_code else otherwise(code, *arguments)
+    def link(key: Key, *arguments: Any) -> Any:
+        return own(key[1], *arguments) if key[0] == own_code else otherwise(key, *arguments)
 
     return link
 
@@ -42,26 +42,26 @@ row_scores = _switch("row_scores")
 
 
 @kernel
-def _margins_to_means(code: int, values: np.ndarray) -> None:
+def _margins_to_means(key: Key, values: np.ndarray) -> None:
     for i in range(len(values)):
-        values[i] = mean(code, values[i])
+        values[i] = mean(key, values[i])
 
 
 def predict(family: Family, weights: Linear, block: Block) -> np.ndarray:
     values = weights.margins(block)
     if not family.has_residuals:
-        _margins_to_means(family.code, values)
+        _margins_to_means(family.key, values)
     return values
 
 
 @kernel
-def _losses(code: int, targets: np.ndarray, predictions: np.ndarray, out: np.ndarray) -> None:
+def _losses(key: Key, targets: np.ndarray, predictions: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(targets)):
-        out[0, i], _, _, out[1, i] = row_scores(code, targets[i], predictions[i], 0.0, 0.0, 0)
+        out[0, i], _, _, out[1, i] = row_scores(key, targets[i], predictions[i], 0.0, 0.0, 0)
 
 
 def losses(family: Family, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     """The reported loss of each prediction, and below it the second score."""
     out = np.empty((2, len(targets)))
-    _losses(family.code, targets, predictions, out)
+    _losses(family.key, targets, predictions, out)
     return out

@@ -98,7 +98,7 @@ class Encoder:
         if grow and parsed.screen is not None:
             self.screen = parsed.screen
         if self.slopes or parsed.names != list(self.dense):
-            block = Block(self._dense_columns(parsed, grow), slots, block.target, block.weights)
+            block = Block(self._dense_columns(parsed, grow), slots, block.target, block.weights, offsets=block.offsets)
         block.slots = slots
         block.sparse = None if parsed.sparse is None else self._sparse_rows(parsed.sparse, grow)
         block.layout = self.layout

@@ -130,9 +130,10 @@ class _Parsing:
         batch = self.batch
         if weights is not None and self.schema.weight:
             self._fault(weights < 0, "negative weight", self.schema.weight, "is negative; weights must be at least 0")
+        offsets = self._offsets()
         self._stop_at_fault()
         no_slots = np.empty((0, batch.rows), np.int32)
-        block = Block(list(self.dense.values()), no_slots, target, weights)
+        block = Block(list(self.dense.values()), no_slots, target, weights, offsets=offsets)
         kept = {name: batch.columns.get(name, pa.nulls(batch.rows, pa.string())) for name in self.parser.keep}
         tally = self._tally_with_examples()
         return Parsed(
@@ -224,6 +225,18 @@ class _Parsing:
     def _weights(self) -> np.ndarray | None:
         return np.array(self._number(self.schema.weight)) if self.schema.weight else None
 
+    def _offsets(self) -> np.ndarray | None:
+        schema = self.schema
+        if not schema.offset_columns:
+            return None
+        offsets = np.array(self._number(schema.offset)) if schema.offset else np.zeros(self.batch.rows)
+        if schema.exposure:
+            exposures = self._number(schema.exposure)
+            self._fault(exposures < 0, "negative exposure", schema.exposure, "is negative; mend it")
+            with np.errstate(all="ignore"):
+                offsets += np.log(exposures)
+        return offsets
+
     def _times(self) -> np.ndarray | None:
         return self._number(self.schema.time) if self.schema.time else None
 
@@ -312,6 +325,9 @@ class _Parsing:
             unweighted = ~np.isfinite(block.weights) & ~unlabelled & is_no_label
             exclusions.append(_Exclusion(unweighted, "missing weight"))
             exclusions.append(_Exclusion(block.weights == 0, "zero weight"))
+        if block.offsets is not None:
+            exclusions.append(_Exclusion(block.offsets == -np.inf, "zero exposure"))
+            exclusions.append(_Exclusion(~np.isfinite(block.offsets) & is_no_label, "missing offset or exposure"))
         if self.schema.complete_rows and (gaps := self._gaps(block)):
             parsed.incomplete = functools.reduce(np.logical_or, gaps)
             exclusions.append(_Exclusion(parsed.incomplete & is_no_label, "missing feature"))

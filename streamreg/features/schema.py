@@ -48,6 +48,8 @@ class Schema:
     positive: str | None
     target_range: tuple[float, float]
     vocabulary: Vocabulary
+    offset: str | None = None  # a column that is added to the margin
+    exposure: str | None = None  # and one whose logarithm is
     kinds: dict[str, str] = field(default_factory=dict)
     meaningful: dict[str, list[str]] = field(default_factory=dict)  # by column, spellings of missing that are levels
     left_out: dict[str, str] = field(default_factory=dict)
@@ -79,7 +81,11 @@ class Schema:
     @property
     def roles(self) -> list[str]:
         """The columns that are read for something other than a feature."""
-        return [*columns_in(self.response), *filter(None, (self.weight, self.id, self.time))]
+        return [*columns_in(self.response), *filter(None, (self.weight, self.id, self.time)), *self.offset_columns]
+
+    @property
+    def offset_columns(self) -> list[str]:
+        return list(filter(None, (self.offset, self.exposure)))
 
     @property
     def needs_rows(self) -> bool:
@@ -128,7 +134,7 @@ class Schema:
         if learning:
             used = [*self.roles, *self.features]
         else:
-            used = [name for name in self.features if self.kinds[name] != UNKNOWN]
+            used = [name for name in self.features if self.kinds[name] != UNKNOWN] + self.offset_columns
         numeric = {name for name in used if self.kinds.get(name) == NUMBER}
         verbatim = {*self._read_as_levels(), *keep, self.id}  # parsing would lose their spelling
         return Request(
@@ -182,6 +188,8 @@ class Schema:
         self.categorical = list(map(respelt, self.categorical))
         self.dropped = list(map(respelt, self.dropped))
         self.weight = self.weight and respelt(self.weight)
+        self.offset = self.offset and respelt(self.offset)
+        self.exposure = self.exposure and respelt(self.exposure)
         self.id = self.id and respelt(self.id)
         self.time = self.time and respelt(self.time)
         for factor in self.factors:
@@ -221,8 +229,8 @@ class Schema:
         for name in self.categorical:
             if name in self.kinds and name != self.target:
                 self.kinds[name] = CATEGORY
-        if self.weight:
-            self.kinds[self.weight] = NUMBER
+        for name in filter(None, [self.weight, *self.offset_columns]):
+            self.kinds[name] = NUMBER
 
     def _only_time_column(self, batches: list[Batch], names: list[str]) -> str | None:
         dated = []

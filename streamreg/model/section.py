@@ -22,8 +22,10 @@ def write_model(model: Model) -> Document:
     encoder, schema = model.encoder, model.encoder.schema
     is_hashed = any(levels.hashed >= 0 for levels in [*encoder.levels.values(), encoder.sparse])
     return {
-        "family": {"name": model.family.name, "link": model.family.link},
+        "family": {"name": model.family.name, "link": model.family.link, "parameter": model.family.parameter},
         "target": _write_target(schema),
+        "offset": schema.offset,
+        "exposure": schema.exposure,
         "words": _write_words(schema.vocabulary),
         "columns": [
             {
@@ -46,7 +48,8 @@ def write_model(model: Model) -> Document:
 
 
 def read_family(section: Document) -> Family:
-    return families.BY_NAME[section["family"]["name"]]
+    family = families.BY_NAME[section["family"]["name"]]
+    return family.with_parameter(section["family"]["parameter"]) if family.parameter_name else family
 
 
 def read_encoder(section: Document) -> Encoder:
@@ -208,6 +211,8 @@ def _read_schema(section: Document) -> Schema:
         categorical=training["categorical"],
         dropped=training["drop"],
         weight=training["weight"],
+        offset=section.get("offset"),  # format 1 has neither
+        exposure=section.get("exposure"),
         id=training["id"],
         time=training["time"],
         wants_time=training["needs_time"],

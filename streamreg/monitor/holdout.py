@@ -16,7 +16,7 @@ from streamreg.core.errors import StreamregError
 from streamreg.core.jit import inline, kernel
 from streamreg.core.linear import Linear
 from streamreg.families import switch
-from streamreg.families.base import Family
+from streamreg.families.base import Family, Key
 
 # A segment has its first row and its constant, and then sums over the rows that were judged.
 START, CONSTANT, ROWS, WEIGHT, DEVIATION, SQUARES, CONSTANT_LOSS, ONLINE_LOSS, REFERENCE_LOSS = range(9)
@@ -53,7 +53,7 @@ def _edge(loss: float, other_loss: float, has_residuals: bool) -> float:
 
 
 @kernel
-def mean_edge(family: int, has_residuals: bool, targets: np.ndarray, margins: np.ndarray, others: np.ndarray) -> float:
+def mean_edge(family: Key, has_residuals: bool, targets: np.ndarray, margins: np.ndarray, others: np.ndarray) -> float:
     edges = 0.0
     for i, y in enumerate(targets):
         loss = switch.row_scores(family, y, switch.mean(family, margins[i]), y, y, 1)[0]
@@ -64,7 +64,7 @@ def mean_edge(family: int, has_residuals: bool, targets: np.ndarray, margins: np
 
 @kernel
 def _judge(
-    family: int,
+    family: Key,
     has_residuals: bool,
     segment: np.ndarray,
     latest: np.ndarray,
@@ -118,7 +118,7 @@ class Holdout:
         latest = np.empty((3, len(judged)))
         family = self.family
         _judge(
-            family.code,
+            family.key,
             family.has_residuals,
             self.segments[-1],
             latest,

@@ -11,7 +11,7 @@ from streamreg.core.block import address
 from streamreg.core.jit import kernel
 from streamreg.core.simd import floats_at, int64s_at, shift
 from streamreg.families import switch
-from streamreg.families.base import Family
+from streamreg.families.base import Family, Key
 
 # A row of the window: its weight, the weighted `Family.row_scores`, and what they were made from.
 WEIGHT, LOSS, MEAN_LOSS, LAST_LOSS, SECOND_SCORE, TARGET, PREDICTION, TIME = range(8)
@@ -47,7 +47,7 @@ def _score(
     weights: int,
     times: int,
     seconds: float,
-    family: int,
+    family: Key,
     forecasts: int,
     origins: int,
     first_row: int,
@@ -156,7 +156,7 @@ class Metrics:
             self.set_window(self.window(), min(2 * needed, self.most))
         arrays = self.sums, self.counts, self.ring, self.curve, targets, predictions
         places = (0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)
-        _score(*arrays, address(weights), address(times), float(self.seconds), self.family.code, *places)
+        _score(*arrays, address(weights), address(times), float(self.seconds), self.family.key, *places)
 
     def swap_classes(self) -> None:
         self.ring[:, TARGET : PREDICTION + 1] = 1 - self.ring[:, TARGET : PREDICTION + 1]

@@ -69,7 +69,7 @@ def margins_of(model: Model, row: Row, lanes: Lanes) -> Lanes:
     """With the weights that the last whole mini-batch left."""
     head, values = model.head, shift(model.dense, f.VALUE_SERVED * model.plane * model.batched)
     margins = _dot(values, shift(values, model.plane), model.l1, row.z, model.vectors, lanes)
-    margins += get(head, f.BIAS_SERVED if model.batched else f.BIAS, lanes)
+    margins += get(head, f.BIAS_SERVED if model.batched else f.BIAS, lanes) + row.offset
     for a in range(row.terms):
         margins = fma(served(head, floats_at(row.records[a]), lanes), row.amounts[a], margins)
     return margins
@@ -79,7 +79,8 @@ def margins_of(model: Model, row: Row, lanes: Lanes) -> Lanes:
 def latest_margins(model: Model, row: Row, lanes: Lanes) -> Lanes:
     """With the weights that the lanes have reached inside a mini-batch."""
     head, dense = model.head, model.dense
-    margins = get(head, f.BIAS, lanes) + _dot(dense, shift(dense, model.plane), model.l1, row.z, model.vectors, lanes)
+    margins = _dot(dense, shift(dense, model.plane), model.l1, row.z, model.vectors, lanes)
+    margins += get(head, f.BIAS, lanes) + row.offset
     for a in range(row.terms):
         value, threshold = caught_up(head, floats_at(row.records[a]), head[f.ROWS], lanes)
         margins = fma(shrunk(value, threshold), row.amounts[a], margins)
@@ -90,7 +91,8 @@ def latest_margins(model: Model, row: Row, lanes: Lanes) -> Lanes:
 def snapshot_margins(model: Model, row: Row, lanes: Lanes) -> Lanes:
     """With the weights as they were at the last snapshot. A sparse term takes its copy when it first changes."""
     head, weights = model.head, shift(model.dense, f.WEIGHT_SNAPSHOT * model.plane)
-    margins = get(head, f.BIAS_SNAPSHOT, lanes) + _dot(weights, weights, 0.0, row.z, model.vectors, lanes)
+    margins = _dot(weights, weights, 0.0, row.z, model.vectors, lanes)
+    margins += get(head, f.BIAS_SNAPSHOT, lanes) + row.offset
     for a in range(row.terms):
         record = floats_at(row.records[a])
         margins = fma(get(f.part(record, f.TERM_SNAPSHOT, count(lanes)), 0, lanes), row.amounts[a], margins)
@@ -113,7 +115,7 @@ def sparse_margin(model: Model, row: Row, blend: Lanes) -> float:
     """The blend's margin, with the same zeros as the reported coefficients have under L1."""
     never_inline()
     head, values = model.head, shift(model.dense, f.VALUE_SERVED * model.plane * model.batched)
-    margin = total(blend * get(head, f.BIAS_SERVED if model.batched else f.BIAS, blend))
+    margin = total(blend * get(head, f.BIAS_SERVED if model.batched else f.BIAS, blend)) + row.offset
     for j in range(model.vectors):
         at = j * count(blend)
         margin += row.z[j] * blended(blend, shrunk(get(values, at, blend), get(values, model.plane + at, blend)))

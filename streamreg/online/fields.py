@@ -2,6 +2,7 @@
 
 from streamreg.core.jit import inline
 from streamreg.core.simd import WIDTH, Pointer, shift
+from streamreg.families.base import Key
 
 BASE, AVERAGE, ITERATE, WATCH = range(4)  # the lanes that have a role; `lanes.py` describes all eight
 
@@ -47,11 +48,11 @@ TRACKING_MIX, LASTING_MIX = 0, MIX
 ) = range(2 * MIX, 2 * MIX + 18 * WIDTH, WIDTH)
 # the settings,
 SETTINGS = PATIENCE + WIDTH
-FAMILY, HAS_RESIDUALS, ROBUST_THRESHOLD, GAIN = range(SETTINGS, SETTINGS + 4)
-LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY, HORIZON = range(SETTINGS + 4, SETTINGS + 13)
+FAMILY, PARAMETER, HAS_RESIDUALS, ROBUST_THRESHOLD, GAIN = range(SETTINGS, SETTINGS + 5)
+LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY, HORIZON = range(SETTINGS + 5, SETTINGS + 14)
 # (HORIZON is a delay that the user gave, or 0)
 # and the running scalars.
-RUNNING = SETTINGS + 13
+RUNNING = SETTINGS + 14
 (
     ROWS,
     AGE,  # of the base: its rows, or fewer once a lasting change has outdated them
@@ -130,6 +131,7 @@ SLOT_PRIOR = 4.0
     MOST_SLOTS,  # in a row, of both kinds
     AT_TARGET,
     AT_WEIGHTS,
+    AT_OFFSETS,
     AT_OUT,
     AT_WATCHED,  # for the watch lane's predictions; 0 if they are not wanted
     AT_AHEAD,  # for the snapshot's predictions of the rows that judge it; likewise
@@ -137,9 +139,14 @@ SLOT_PRIOR = 4.0
     AT_ORIGINS,  # as `core/forecasts.py` describes
     FIRST_ROW,  # the number of the call's first row among the forecasts
     DIVERGED_AT,
-) = range(30)
-CALL = 30
+) = range(31)
+CALL = 31
 TILE = 32  # rows transposed from columns at a time
+
+
+@inline
+def family_of(head: Pointer) -> Key:
+    return int(head[FAMILY]), head[PARAMETER]
 
 
 @inline

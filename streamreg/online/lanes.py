@@ -47,7 +47,7 @@ def _flatness(head: Pointer) -> float:
     if head[f.HAS_RESIDUALS]:
         return 1.0
     mean_target = (head[f.TARGET_SUM] + _PRIOR_COUNT) / (head[f.ROWS] + 2 * _PRIOR_COUNT)
-    curvature = switch.curvature(int(head[f.FAMILY]), mean_target)
+    curvature = switch.curvature(f.family_of(head), mean_target)
     return max(_FLAT_GAIN * (1 / curvature - 1 / _FLAT_CURVATURE), 1.0)
 
 

@@ -48,7 +48,7 @@ def judge(
     would favour the lanes that shrink least.
     """
     never_inline()
-    family, base, inverse = int(head[f.FAMILY]), lane(margins, f.BASE), 1.0
+    family, base, inverse = f.family_of(head), lane(margins, f.BASE), 1.0
     prediction = switch.mean(family, margin)
     error, curvature = switch.gradient(family, y, prediction), switch.curvature(family, prediction)
     if not abs(error) + abs(total(margins)) < np.inf:

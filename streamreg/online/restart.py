@@ -21,7 +21,7 @@ _RESCALE_ROWS = 1024
 
 @inline
 def add_errors(head: Pointer, margins: Lanes, y: float, weight: float) -> None:
-    family = int(head[f.FAMILY])
+    family = f.family_of(head)
     errors = switch.gradient(family, y, switch.mean(family, margins)) * weight**0.5
     if head[f.HAS_RESIDUALS]:
         if not head[f.SPAN_ROWS]:

@@ -33,6 +33,7 @@ class Row(NamedTuple):
     amounts: Pointer  # and their values
     raw: Pointer  # the dense values
     coming: Pointer  # memory that a later row will need
+    offset: float  # a known part of the margin
 
 
 @helper
@@ -116,4 +117,5 @@ def read_row(call: Pointer, i: int, learning: bool, clips: bool) -> Row:
                 records[terms] = call[f.AT_LEVELS] + slot * record_bytes
                 amounts[terms] = floats_at(call[f.AT_VALUES])[entry]
                 terms += 1
-    return Row(shift(columns, f.Z * padded), norm, usual, terms, records, amounts, x, shift(x, ahead))
+    offset = floats_at(call[f.AT_OFFSETS])[i] if call[f.AT_OFFSETS] else 0.0
+    return Row(shift(columns, f.Z * padded), norm, usual, terms, records, amounts, x, shift(x, ahead), offset)

@@ -61,4 +61,4 @@ def judge_snapshot(call: Pointer, model: Model, row: Row, y: float, weight: floa
     if not row.is_usual and call[f.AT_AHEAD]:
         unclip(floats_at(call[f.AT_COLUMNS]), call[f.PADDED], call[f.WIDTH_OF], row.raw)
         margins = snapshot_margins(model, row, lanes)
-    return switch.mean(int(head[f.FAMILY]), total(get(head, f.LASTING_SNAPSHOT, lanes) * margins))
+    return switch.mean(f.family_of(head), total(get(head, f.LASTING_SNAPSHOT, lanes) * margins))

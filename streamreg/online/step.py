@@ -45,7 +45,7 @@ def _run(call: Pointer, lanes: Lanes) -> float:
     auto, head, width, padded = count(lanes) > 1, floats_at(call[f.AT_HEAD]), call[f.WIDTH_OF], call[f.PADDED]
     dense, plane, vectors = floats_at(call[f.AT_DENSE]), padded * count(lanes), width if auto else padded // WIDTH
     model = Model(head, dense, plane, vectors, head[f.L1], head[f.L1] + head[f.L2] > 0, head[f.BATCH] > 1)
-    family, prediction = int(head[f.FAMILY]), 0.0
+    family, prediction = f.family_of(head), 0.0
     columns, looks_ahead = floats_at(call[f.AT_COLUMNS]), auto or call[f.AT_AHEAD] != 0
     for i in range(call[f.ROW_COUNT]):
         y = floats_at(call[f.AT_TARGET])[i]
@@ -173,7 +173,7 @@ def _note_unusual_error(model: Model, row: Row, error: float) -> None:
 @inline
 def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, blend: Lanes, mixed: float) -> Lanes:
     """The error that each lane is to step on."""
-    head, now, family = model.head, model.head[f.ROWS], int(model.head[f.FAMILY])
+    head, now, family = model.head, model.head[f.ROWS], f.family_of(model.head)
     # Lanes learn from each row, so a large batch cannot stall them.
     own = latest_margins(model, row, margins) if model.batched else margins
     reach = fma(get(head, f.RATE, own), row.norm, get(head, f.BIAS_RATE, own))  # of a step, on this row's margin
@@ -195,7 +195,7 @@ def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, ble
         head[f.TARGET_SUM] += y
         if now == 0 and head[f.INTERCEPT]:
             own = like(switch.first_margin(family, y), own)
-            put(head, f.BIAS, own)
+            put(head, f.BIAS, own - row.offset)
         means = switch.mean(family, own)
         errors, curvatures = switch.gradient(family, y, means), switch.curvature(family, means)
         reach *= larger(curvatures, magnitude(errors) * 0.1)  # far on the wrong side, a flat loss is about to bend

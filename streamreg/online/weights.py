@@ -53,7 +53,7 @@ class Weights:
         head = self.head = np.zeros(f.HEAD)
         rate = 0.0 if lr == "auto" else float(lr)
         scaled = standardize or not rate
-        head[f.FAMILY], head[f.HAS_RESIDUALS] = family.code, family.has_residuals
+        head[f.FAMILY], head[f.PARAMETER], head[f.HAS_RESIDUALS] = *family.key, family.has_residuals
         head[f.ROBUST_THRESHOLD], head[f.GAIN] = family.threshold, family.step_gain
         head[f.LR], head[f.BATCH], head[f.INTERCEPT] = rate, batch_size, bool(intercept)
         head[f.L1], head[f.L2], head[f.LOG_KEEP] = l1, l2, math.log1p(-rate * l2)
@@ -209,7 +209,8 @@ class Weights:
             *(address(slots) if len(slots) else 0, len(slots)),
             *((0, 0, 0) if sparse is None else map(address, (sparse.starts, sparse.slots, sparse.values))),
             most_slots,
-            *(address(block.target), address(block.weights), address(out), address(watched), address(ahead)),
+            *(address(block.target), address(block.weights), address(block.offsets)),
+            *(address(out), address(watched), address(ahead)),
             *((0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)),
             -1,
         )

@@ -26,7 +26,7 @@ def test_codes_and_names_are_distinct():
 def test_gradient_curvature_and_newtons_step_are_those_of_the_reported_loss(family, y, margin):
     step = 1e-4
     (below, *_), (loss, gradient, curvature), (above, *_) = (
-        at_margin(family.code, y, margin + shift) for shift in (-step, 0, step)
+        at_margin(family.key, y, margin + shift) for shift in (-step, 0, step)
     )
     factor = family.reported_factor
     assert (below - above) / (2 * step) == pytest.approx(factor * gradient, abs=1e-6)

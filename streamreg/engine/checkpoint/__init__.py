@@ -14,7 +14,8 @@ from streamreg.model.document import Document
 _SETTINGS = (
     *("command", "target", "model", "features", "categorical", "drop", "formula", "weight", "missing", "intercept"),
     *("standardize", "positive", "na", "l1", "l2", "lr", "batch_size", "window", "time", "id", "hold", "half_life"),
-    *("reference", "best_subset", "robust_errors", "delay", "interval"),
+    *("reference", "best_subset", "robust_errors", "delay", "interval", "power", "quantile", "offset", "exposure"),
+    "cluster",
 )
 
 
@@ -56,7 +57,7 @@ def _write_state(state: State) -> Document:
 
 def _read_state(model: Document, checkpoint: Document) -> State:
     family, rows = section.read_family(model), checkpoint["rows"]
-    settings = Settings(**{name: checkpoint["settings"][name] for name in _SETTINGS})
+    settings = Settings(**{name: value for name, value in checkpoint["settings"].items() if name in _SETTINGS})
     state = State(
         settings,
         section.read_encoder(model),
@@ -74,7 +75,7 @@ def _read_state(model: Document, checkpoint: Document) -> State:
         ended=checkpoint["ended"],
         folds=[exact.read_moments(fold) for fold in checkpoint["folds"]],
     )
-    require(state.family is family)
+    require(state.family == family)
     state.encoder.rows = state.tally.used
     state.encoder.screen = screen.read(checkpoint.get("ranges", []))
     state.encoder.schema.spans = state.encoder.screen.spans()

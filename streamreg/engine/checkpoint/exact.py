@@ -124,6 +124,7 @@ def write_block(block: Block) -> Document:
         "slots": block.slots,
         "targets": block.target,
         "weights": block.weights,
+        "offsets": block.offsets,
         "slot_count": block.layout.slot_count,
         "missing_slots": block.layout.blanks,
         "zeroed": block.layout.zeroed,
@@ -152,7 +153,8 @@ def read_block(document: Document) -> Block:
     weights = None if document["weights"] is None else array(document["weights"], shape=targets.shape)
     dense = [array(column, shape=targets.shape) for column in document["numeric"]]
     sparse = read_sparse(document.get("sparse"), len(targets), layout.slot_count)  # format 1 has none
-    return Block(dense, slots, targets, weights, layout, sparse)
+    offsets = None if document.get("offsets") is None else array(document["offsets"], shape=targets.shape)
+    return Block(dense, slots, targets, weights, layout, sparse, offsets)
 
 
 def write_solution(solution: Solution) -> Document:

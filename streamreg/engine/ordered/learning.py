@@ -89,7 +89,7 @@ class Learning:
     def _follow_target(self, labels_before: Labels | None) -> None:
         """Catch up with a schema that may just have met the target's first value, or its second class."""
         state, online, labels = self.state, self.online, self.state.encoder.schema.labels
-        if state.family is not online.weights.family:
+        if state.family != online.weights.family:
             state.start_learning()
             if online.waiting is not None:
                 online.waiting.start_classes()
