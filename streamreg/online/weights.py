@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -196,6 +197,17 @@ class Weights:
         `watched` is filled with those of the watch lane, or of a fixed rate again. `ahead` gets, for a sample of the
         rows, those of the lasting weights as they were some way back.
         """
+        with self.pointed_at(block, watched, ahead, late) as out:
+            self.run(self.call)
+        if self.call[f.DIVERGED_AT] >= 0:
+            raise self.diverged()
+        return out
+
+    @contextmanager
+    def pointed_at(
+        self, block: Block, watched: np.ndarray | None, ahead: np.ndarray | None, late: LateLabels | None
+    ) -> Iterator[np.ndarray]:
+        """Within this, `call` describes the block's rows. Gives the array for their predictions."""
         most_slots = len(block.slots) + (0 if block.sparse is None else block.sparse.longest)
         self.reserve(block.width, block.layout.slot_count, most_slots, block.layout.zeroed)
         require(block.width == self.width)
@@ -214,10 +226,7 @@ class Weights:
             *((0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)),
             -1,
         )
-        self.run(self.call)
-        if self.call[f.DIVERGED_AT] >= 0:
-            raise self.diverged()
-        return out
+        yield out
 
     def _scaled(self, sparse: SparseRows, block: Block) -> SparseRows:
         if not self.head[f.SCALED]:
