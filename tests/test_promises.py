@@ -7,15 +7,42 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from support import assert_same, frame_of, regression, table
 
 import streamreg as sr
 
-MODELS = st.sampled_from(["lms", "ridge", "logistic", "huber"])
+LOG_LINK = ["poisson", "gamma", "tweedie"]
+KINDS = ["lms", "ridge", "logistic", "huber", "quantile", "proportions", *LOG_LINK]
+MODELS = pytest.mark.parametrize("kind", KINDS)
+PER_MODEL = settings(max_examples=max(settings().max_examples // 3, 1))
 SEEDS = st.integers(0, 999)
+
+
+def in_range(kind, y):
+    """Any numbers, as targets of this kind of model."""
+    if kind == "proportions":
+        return np.round(np.arctan(y) / np.pi + 0.5, 1)
+    if kind == "gamma":
+        return np.maximum(abs(y), 0.125)
+    return np.maximum(y, 0) if kind in LOG_LINK else y
+
+
+def model_of(kind):
+    return "logistic" if kind == "proportions" else kind
+
+
+def case(kind, rows, seed=0):
+    """A table, and the keywords that fit it."""
+    frame, options = table(rows, seed, classes=kind == "logistic"), {"model": model_of(kind)}
+    if kind != "logistic":
+        frame["y"] = in_range(kind, frame["y"])
+    if kind in ("poisson", "proportions"):
+        frame["n"] = np.random.default_rng(seed).integers(1, 5, rows)
+        options["exposure" if kind == "poisson" else "weight"] = "n"
+    return frame, options
 
 
 def save(frame, path):
@@ -32,9 +59,10 @@ def predictions(frame, folder, **options):
     return pd.read_parquet(folder / "p.parquet")["prediction"].to_numpy()
 
 
+@MODELS
+@PER_MODEL
 @given(
     SEEDS,
-    MODELS,
     st.sampled_from([{}, {"batch_size": 25}, {"lr": 0.01, "batch_size": 6}, {"l1": 0.01}, {"half_life": 100}]),
     st.lists(st.tuples(st.integers(30, 199), st.sampled_from(["parquet", "csv", "jsonl"])), min_size=1, max_size=3),
     st.sampled_from([None, 3, 50]),
@@ -42,16 +70,13 @@ def predictions(frame, folder, **options):
     st.booleans(),
 )
 def test_chunks_layout_format_threads_and_resuming_change_nothing(
-    tmp_path_factory, seed, model, options, shards, chunk_rows, threads, resume
+    tmp_path_factory, kind, seed, options, shards, chunk_rows, threads, resume
 ):
-    frame, folder = (
-        table(sum(rows for rows, _ in shards), seed, classes=model == "logistic"),
-        tmp_path_factory.mktemp("d"),
-    )
-    options, start = options | {"model": model, "window": 40}, 0
+    (frame, model), folder = case(kind, sum(rows for rows, _ in shards), seed), tmp_path_factory.mktemp("d")
+    options, start = options | model | {"window": 40}, 0
     saving = {"out": folder / ".model", "resume": True} if resume else {}
-    for k, (rows, kind) in enumerate(shards):
-        save(frame[start : start + rows], folder / f"{k}.{kind}")
+    for k, (rows, suffix) in enumerate(shards):
+        save(frame[start : start + rows], folder / f"{k}.{suffix}")
         start += rows
         if resume or start == len(frame):
             with dask.config.set(num_workers=threads):
@@ -61,30 +86,37 @@ def test_chunks_layout_format_threads_and_resuming_change_nothing(
     pd.testing.assert_frame_equal(run.history, expected.history)
 
 
-@given(SEEDS, MODELS, st.sampled_from([1, 16]), st.sampled_from(["auto", 0.01]), st.integers(0, 199))
-def test_a_prediction_knows_nothing_of_its_own_or_later_targets(tmp_path_factory, seed, model, batch_size, lr, row):
+@MODELS
+@PER_MODEL
+@given(SEEDS, st.sampled_from([1, 16]), st.sampled_from(["auto", 0.01]), st.integers(0, 199))
+def test_a_prediction_knows_nothing_of_its_own_or_later_targets(tmp_path_factory, kind, seed, batch_size, lr, row):
     X, y = regression(200, 3, seed)
     y, folder = (y > 1.5) * 1.0, tmp_path_factory.mktemp("p")
     changed = np.where(np.arange(200) < row, y, 1 - y)
-    one, two = (predictions(frame_of(X, v), folder, model=model, batch_size=batch_size, lr=lr) for v in (y, changed))
+    options = {"model": model_of(kind), "batch_size": batch_size, "lr": lr}
+    one, two = (predictions(frame_of(X, in_range(kind, v)), folder, **options) for v in (y, changed))
     assert (one[: row + 1] == two[: row + 1]).all()
 
 
-@given(SEEDS, MODELS, st.sampled_from([1e-150, 1e-9, -1, 1e9, 1e150]), st.sampled_from([0, -3e3, 1e7]))
-def test_units_and_offsets_change_no_prediction(tmp_path_factory, seed, model, unit, offset):
-    frame, folder = table(400, seed, classes=model == "logistic"), tmp_path_factory.mktemp("u")
+@MODELS
+@PER_MODEL
+@given(SEEDS, st.sampled_from([1e-150, 1e-9, -1, 1e9, 1e150]), st.sampled_from([0, -3e3, 1e7]))
+def test_units_and_offsets_change_no_prediction(tmp_path_factory, kind, seed, unit, offset):
+    (frame, model), folder = case(kind, 400, seed), tmp_path_factory.mktemp("u")
     other = frame.assign(a=(frame["a"] + offset) * unit)
-    np.testing.assert_allclose(*(predictions(f, folder, model=model) for f in (frame, other)), atol=1e-7)
-    one, two = (sr.fit(f, "y", model=model) for f in (frame, other))
+    np.testing.assert_allclose(*(predictions(f, folder, **model) for f in (frame, other)), atol=1e-7)
+    one, two = (sr.fit(f, "y", **model) for f in (frame, other))
     for weights in "online", "reference":
         np.testing.assert_allclose(one.predict(frame, weights=weights), two.predict(other, weights=weights), atol=1e-7)
     assert two.reference.coef["a"] * unit == pytest.approx(one.reference.coef["a"], rel=1e-6)
 
 
-@given(arrays(float, (40, 4), elements=st.floats(allow_nan=False, allow_infinity=False), fill=st.floats(-9, 9)), MODELS)
-def test_no_finite_input_makes_a_learner_diverge(tmp_path_factory, values, model):
-    frame = frame_of(values[:, 1:], values[:, 0] > 0 if model == "logistic" else values[:, 0])
-    found = predictions(pd.concat([frame] * 5), tmp_path_factory.mktemp("f"), model=model, real=values.ravel())
+@MODELS
+@PER_MODEL
+@given(arrays(float, (40, 4), elements=st.floats(allow_nan=False, allow_infinity=False), fill=st.floats(-9, 9)))
+def test_no_finite_input_makes_a_learner_diverge(tmp_path_factory, kind, values):
+    frame = frame_of(values[:, 1:], values[:, 0] > 0 if kind == "logistic" else in_range(kind, values[:, 0]))
+    found = predictions(pd.concat([frame] * 5), tmp_path_factory.mktemp("f"), model=model_of(kind), real=values.ravel())
     assert np.isfinite(found).all()
 
 
@@ -101,18 +133,20 @@ ROWS |= {
     st.lists(st.sampled_from(list(ROWS)), max_size=40),
     st.sampled_from([None, 1, 7]),
     st.sampled_from([sr.fit, sr.solve]),
+    st.sampled_from([None, "quantile", *LOG_LINK]),
 )
-def test_rows_read_are_rows_used_plus_rows_skipped(tmp_path_factory, rows, chunk_rows, command):
+def test_rows_read_are_rows_used_plus_rows_skipped(tmp_path_factory, rows, chunk_rows, command, model):
     rows = [*(f"{k},1,1" for k in range(50)), *rows, "1,1,2"]
     (path := tmp_path_factory.mktemp("r") / "d.csv").write_text("\n".join(["x,w,y", *rows]))
-    found = command(path, "y", weight="w", missing="drop", on_error="skip", chunk_rows=chunk_rows).rows
+    found = command(path, "y", model=model, weight="w", missing="drop", on_error="skip", chunk_rows=chunk_rows).rows
     reasons = pd.Series([ROWS.get(row) for row in rows])
     assert found == {"read": len(rows), "used": reasons.isna().sum(), "skipped": reasons.value_counts().to_dict()}
 
 
-@pytest.mark.parametrize("options", [{}, {"model": "logistic"}, {"window": "10s", "time": "t"}])
-def test_memory_does_not_grow_with_the_rows(options):
-    frame, held = table(20_000, classes="model" in options), []
+@pytest.mark.parametrize(("kind", "window"), [*((kind, {}) for kind in KINDS), ("lms", {"window": "10s", "time": "t"})])
+def test_memory_does_not_grow_with_the_rows(kind, window):
+    frame, model = case(kind, 20_000)
+    options, held = model | window, []
 
     def tables():
         for k in range(100):

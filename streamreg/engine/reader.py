@@ -91,7 +91,7 @@ class Reader:
             return
         for piece in self.source.pieces(request, Position()):
             if piece is not None and (batch := piece.read(request)) is not None:
-                labels.meet(schema.coded(batch, schema.target).take(None).names, schema.target)
+                labels.meet(schema.classes_in(batch), schema.target)
             if len(labels.names) >= 2 or is_stopped():
                 break
 

@@ -279,5 +279,10 @@ class Settings:
 
 
 def check_has_intervals(family: Family) -> None:
-    if not family.has_residuals:
+    if family.has_classes:
         raise StreamregError("--interval is for a numeric target; a classifier's prediction is a probability")
+    if family.scores.constant != "mean":  # bounds of one width would not suit such errors
+        raise StreamregError(
+            f"a {family.name} model has no --interval; for bounds, fit --model quantile at two levels, "
+            "such as --quantile 0.05 and 0.95"
+        )

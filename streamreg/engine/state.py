@@ -202,11 +202,22 @@ class State:
         earlier = self.online.holdout.reference, self.online.holdout.previous_reference
         return self.online.spoilage.is_spoiled(solution.linear, self.online_weights(), earlier)
 
-    def mean_target(self) -> float:
+    def constant(self) -> float:
+        """The best constant prediction for the rows that were learned, at an exposure of 1."""
         if self.online is not None:
-            return self.online.metrics.mean_target
+            return self.online.metrics.constant
+        if self.family.scores.constant != "mean":
+            assert self.solution is not None
+            return self.solution.constant
+        return self.target_moments()[0]
+
+    def target_moments(self) -> tuple[float, float]:
+        """The mean and the variance."""
+        if self.online is not None:
+            return self.online.metrics.mean_target, self.online.metrics.target_variance
         assert self.reference is not None
-        return float(self.reference.moments.spreads()[0, 0])
+        mean, deviation = self.reference.moments.spreads()[:2, 0].tolist()
+        return mean, deviation * deviation
 
     def model(self, weights: str | None = None) -> Model:
         if weights not in (None, "online", "reference"):

@@ -8,15 +8,18 @@ import numpy as np
 
 from streamreg.engine.state import State
 from streamreg.exact.solution import Solution
+from streamreg.families.base import Family
 from streamreg.features import casing, sentinels
 from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Expression
 from streamreg.features.levels import JOINER
+from streamreg.features.schema import Schema
 from streamreg.model.model import WeightsSource
 from streamreg.monitor import page, words
 from streamreg.monitor.history import FOLLOWED_LEVELS
 
 _FOLLOWED_TERMS = 256
+_ROWS_FOR_A_HINT = 10
 _RARELY_BEYOND_BOUNDS = 1 / 200  # of the rows
 
 
@@ -28,8 +31,10 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
     summary: dict[str, Any] = {"target": spell(schema.response), "rows": rows, "weights": state.default_weights()}
     if schema.labels is not None:
         summary["classes"] = schema.labels.summary()
+    summary |= model_options(state.family, schema)
     if state.online is not None:
-        weights, has_moments = state.online_weights(), state.tally.used > 0
+        weights = state.online_weights()
+        has_moments = state.tally.used > 0 and state.family.scores.metric == "mse"  # they hold no other loss
         summary["online"] = {
             "model": state.learner_name,
             **online_figures(state),
@@ -46,9 +51,15 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
         "missing": encoder.missing(),
         "read_as": state.read_as,
         "skipped_examples": state.tally.examples,
-        "notes": _notes(state),
+        "notes": _notes(state) + _hints(state),
     }
     return words.finite(summary)
+
+
+def model_options(family: Family, schema: Schema) -> dict[str, Any]:
+    """Those that the model has, of its power, quantile, offset and exposure."""
+    options = {family.parameter_name: family.parameter, "offset": schema.offset, "exposure": schema.exposure}
+    return {name: value for name, value in options.items() if name and value is not None}
 
 
 def online_figures(state: State) -> dict[str, Any]:
@@ -98,6 +109,23 @@ def _notes(state: State) -> list[str]:
     if not (state.ended or state.live):
         notes.append("The run stopped before the end of its input; go on with --resume")
     return notes
+
+
+def _hints(state: State) -> list[str]:
+    schema, hints = state.encoder.schema, []
+    if state.family.is_quadratic and state.tally.used >= _ROWS_FOR_A_HINT:
+        mean, variance = state.target_moments()
+        # Of all targets from 0 to 1 with this mean, only those at the two ends vary so much.
+        if 0 < mean < 1 and math.isclose(variance, mean * (1 - mean), rel_tol=1e-9):
+            hints.append(f"{spell(schema.response)} is always 0 or 1; for probabilities, use --model logistic")
+    if len(schema.like_codes) == 1:
+        hints.append(
+            f"{schema.like_codes[0]} looks like codes, but was fitted as a number; for levels, name it with -c"
+        )
+    elif schema.like_codes:
+        names = words.some(schema.like_codes)
+        hints.append(f"{names} look like codes, but were fitted as numbers; for levels, name each with -c")
+    return hints
 
 
 def _merged_note(name: str, merged: list[tuple[str, str]]) -> list[str]:

@@ -33,20 +33,20 @@ class Calibration:
     """One model's probabilities in bins of equal width. Each bin includes its upper edge."""
 
     def __init__(self) -> None:
-        self.rows = np.zeros((_CALIBRATION_BINS, 2), np.int64)  # by bin and class
-        self.weights = np.zeros((_CALIBRATION_BINS, 2))
+        self.rows = np.zeros(_CALIBRATION_BINS, np.int64)
+        self.weights = np.zeros((_CALIBRATION_BINS, 2))  # by bin and class
         self.predictions = np.zeros(_CALIBRATION_BINS)  # weighted sums
 
-    def add(self, classes: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
+    def add(self, shares: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
         bins = np.maximum(np.ceil(predictions * _CALIBRATION_BINS).astype(np.intp) - 1, 0)
-        cells = 2 * bins + classes
-        self.rows += np.bincount(cells, minlength=self.rows.size).reshape(-1, 2)
-        self.weights += np.bincount(cells, weights, self.weights.size).reshape(-1, 2)
+        self.rows += np.bincount(bins, minlength=_CALIBRATION_BINS)
+        self.weights[:, 0] += np.bincount(bins, weights * (1 - shares), _CALIBRATION_BINS)
+        self.weights[:, 1] += np.bincount(bins, weights * shares, _CALIBRATION_BINS)
         self.predictions += np.bincount(bins, weights * predictions, _CALIBRATION_BINS)
 
     def table(self) -> list[dict[str, float]]:
         """The bins that have rows."""
-        rows, weights = self.rows.sum(axis=1), self.weights.sum(axis=1)
+        rows, weights = self.rows, self.weights.sum(axis=1)
         return [
             {
                 "low": k / _CALIBRATION_BINS,
@@ -60,7 +60,8 @@ class Calibration:
 
     def confusion(self) -> dict[str, float]:
         """A probability above 0.5 predicts the positive class. Each row counts as its weight."""
-        counts = self.rows if np.array_equal(self.rows, self.weights) else self.weights
+        are_rows = np.array_equal(self.rows, self.weights.sum(axis=1)) and not (self.weights % 1).any()
+        counts = self.weights.astype(np.int64) if are_rows else self.weights
         middle = _CALIBRATION_BINS // 2
         true_negative, false_negative = counts[:middle].sum(axis=0).tolist()
         false_positive, true_positive = counts[middle:].sum(axis=0).tolist()
@@ -78,10 +79,9 @@ class ClassDetails(Details):
         self.calibrations = [Calibration() for _ in range(models)]
 
     def add(self, targets: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
-        classes = targets.astype(np.int8)
-        self.ranking.add(classes, weights, predictions)
+        self.ranking.add(targets, weights, predictions)
         for calibration, of_model in zip(self.calibrations, predictions, strict=True):
-            calibration.add(classes, weights, of_model)
+            calibration.add(targets, weights, of_model)
 
     def figures(self, model: int) -> dict[str, Any]:
         calibration = self.calibrations[model]
@@ -93,7 +93,7 @@ class ClassDetails(Details):
         }
 
     def of_constant(self, mean_target: float) -> dict[str, float]:
-        negatives, positives = self.calibrations[0].rows.sum(axis=0)
+        negatives, positives = self.calibrations[0].weights.sum(axis=0)
         return {
             "auc": 0.5 if positives and negatives else math.nan,
             "average_precision": mean_target if positives else math.nan,

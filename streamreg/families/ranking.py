@@ -37,15 +37,20 @@ def _bins(distances: np.ndarray) -> np.ndarray:
     return _SIDE + (outwards ^ below)
 
 
+def _add_to_bins(counts: np.ndarray, bins: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> None:
+    np.add.at(counts.ravel(), 2 * bins, weights * (1 - shares))
+    np.add.at(counts.ravel(), 2 * bins + 1, weights * shares)
+
+
 class _Exact:
     """The rows themselves, each with its rank among a model's distinct predictions."""
 
-    def __init__(self, classes: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
-        self.classes, self.weights = classes, weights
+    def __init__(self, shares: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
+        self.shares, self.weights = shares, weights
         self.ranks = [np.unique(of_model, return_inverse=True)[1] for of_model in predictions]
 
     def counts(self, model: int) -> tuple[np.ndarray, np.ndarray]:
-        ranks, positive_weights = self.ranks[model], self.weights * self.classes
+        ranks, positive_weights = self.ranks[model], self.weights * self.shares
         return np.bincount(ranks, positive_weights), np.bincount(ranks, self.weights - positive_weights)
 
     def influence(self, key: str, other: int) -> Influence:
@@ -59,7 +64,8 @@ class _Exact:
 
     def _row_influences(self, key: str, model: int) -> np.ndarray:
         _, derivative = _AREAS[key]
-        return self.weights * derivative(*self.counts(model))[self.classes, self.ranks[model]]
+        by_negative, by_positive = derivative(*self.counts(model))[:, self.ranks[model]]
+        return self.weights * (self.shares * by_positive + (1 - self.shares) * by_negative)
 
 
 class _Binned:
@@ -72,19 +78,19 @@ class _Binned:
         self.fine = np.zeros((models, 2 * _SIDE, 2))
         self.coarse = BatchSums(models, 2 * _SIDE >> _COARSE_SHIFT, 2) if models > 1 else None
 
-    def add(self, classes: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
-        for start in range(0, len(classes), _STEP):
+    def add(self, shares: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
+        for start in range(0, len(shares), _STEP):
             part = slice(start, start + _STEP)
-            self._count(classes[part], weights[part], _bins(_margins(predictions[:, part]) - self.centres[:, None]))
+            self._count(shares[part], weights[part], _bins(_margins(predictions[:, part]) - self.centres[:, None]))
 
-    def _count(self, classes: np.ndarray, weights: np.ndarray, bins: np.ndarray) -> None:
+    def _count(self, shares: np.ndarray, weights: np.ndarray, bins: np.ndarray) -> None:
         for counts, of_model in zip(self.fine, bins, strict=True):
-            np.add.at(counts.ravel(), 2 * of_model + classes, weights)
+            _add_to_bins(counts, of_model, shares, weights)
         if self.coarse is None:
             return
-        for sums, part in self.coarse.extend(len(classes)):
+        for sums, part in self.coarse.extend(len(shares)):
             for counts, of_model in zip(sums, bins[:, part] >> _COARSE_SHIFT, strict=True):
-                np.add.at(counts.ravel(), 2 * of_model + classes[part], weights[part])
+                _add_to_bins(counts, of_model, shares[part], weights[part])
 
     def counts(self, model: int) -> tuple[np.ndarray, np.ndarray]:
         negatives, positives = self.fine[model].T
@@ -103,12 +109,12 @@ class _Binned:
 
 
 class Ranking:
-    """AUC and average precision. `predictions` has a row for each model, and `classes` is 0 or 1."""
+    """AUC and average precision. `predictions` has a row for each model, and `shares` is each row's positive part."""
 
     def __init__(self, models: int) -> None:
         self._kept = 0
         # Memory is not taken until it is written to.
-        self._classes, self._weights = np.empty(EXACT_ROWS, np.int8), np.empty(EXACT_ROWS)
+        self._shares, self._weights = np.empty(EXACT_ROWS), np.empty(EXACT_ROWS)
         self._predictions = np.empty((models, EXACT_ROWS))
         self._exact: _Exact | None = None  # of the rows that are kept, once a figure has been asked for
         self._binned: _Binned | None = None
@@ -117,26 +123,26 @@ class Ranking:
     def is_exact(self) -> bool:
         return self._binned is None
 
-    def add(self, classes: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
+    def add(self, shares: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
         self._exact = None
-        room = min(EXACT_ROWS - self._kept, len(classes))
+        room = min(EXACT_ROWS - self._kept, len(shares))
         free = slice(self._kept, self._kept + room)
-        self._classes[free], self._weights[free] = classes[:room], weights[:room]
+        self._shares[free], self._weights[free] = shares[:room], weights[:room]
         self._predictions[:, free] = predictions[:, :room]
         self._kept += room
-        if room == len(classes):
+        if room == len(shares):
             return
         if self._binned is None:
             self._binned = _Binned(self._predictions)
-            self._binned.add(self._classes, self._weights, self._predictions)
-        self._binned.add(classes[room:], weights[room:], predictions[:, room:])
+            self._binned.add(self._shares, self._weights, self._predictions)
+        self._binned.add(shares[room:], weights[room:], predictions[:, room:])
 
     def _ranked(self) -> _Exact | _Binned:
         if self._binned is not None:
             return self._binned
         if self._exact is None:
             kept = slice(self._kept)
-            self._exact = _Exact(self._classes[kept], self._weights[kept], self._predictions[:, kept])
+            self._exact = _Exact(self._shares[kept], self._weights[kept], self._predictions[:, kept])
         return self._exact
 
     def figures(self, model: int) -> dict[str, float]:

@@ -24,6 +24,7 @@ class Scores:
     r2_label: str  # of an exact fit
     labels: dict[str, str]  # of the further figures, by their keys
     last_metric: str  # by which the last target is judged
+    constant = "mean"  # what the best constant is
     detail_labels: dict[str, str] = {}  # of the figures that only `score` gives
     costs = frozenset(["loss"])  # the figures that are better when lower
 
@@ -79,6 +80,7 @@ class ErrorScores(Scores):
 class DevianceScores(Scores):
     metric, label, r2_label, last_metric = "deviance", "deviance", "deviance explained", "mae"
     labels = {"mae": "MAE"}
+    constant = "rate"
     costs = frozenset(["loss", "mae"])
 
     def of_means(self, loss: float, second_score: float) -> dict[str, float]:
@@ -91,6 +93,7 @@ class DevianceScores(Scores):
 class QuantileScores(Scores):
     metric, label, r2_label, last_metric = "pinball", "pinball loss", "pseudo R²", "pinball"
     labels = {"coverage": "share at or below"}
+    constant = "quantile"
 
     def of_means(self, loss: float, second_score: float) -> dict[str, float]:
         return {"coverage": second_score}

@@ -1,17 +1,21 @@
 """The two classes of a logistic model."""
 
+import re
 from dataclasses import dataclass, field
 
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.sources import spelling
 
+_ALL, _NONE = re.compile(r"100([.,]0*)? ?%"), re.compile(r"0([.,]0*)? ?%")
+_ZERO_OR_ONE = re.compile(r"[01]|(0|100)([.,]0*)? ?%")
+
 
 def _identity(label: str) -> str:
     """Yes, yes and TRUE are one class."""
     word = label.strip().casefold()
-    if word in spelling.TRUE or word in ("1.0", "+1"):
+    if word in spelling.TRUE or word in ("1.0", "+1") or _ALL.fullmatch(word):
         return "1"
-    if word in spelling.FALSE or word == "0.0":
+    if word in spelling.FALSE or word == "0.0" or _NONE.fullmatch(word):
         return "0"
     return word
 
@@ -42,6 +46,12 @@ class Labels:
     @property
     def is_complete(self) -> bool:
         return len(self.names) >= 2 and not self.is_open
+
+    @property
+    def may_be_shares(self) -> bool:
+        """Whether the classes so far are the numbers 0 and 1, so that a later target may lie between them."""
+        is_plain = self.wanted is None and not self.is_open and not self.order
+        return is_plain and all(map(_ZERO_OR_ONE.fullmatch, self.names))
 
     def index(self, label: str) -> int | None:
         if self.keeps_case:

@@ -23,6 +23,8 @@ from streamreg.features.screen import Screen
 from streamreg.sources import spelling
 from streamreg.sources.base import Batch
 
+NO_OFFSET = "missing offset or exposure"
+_LARGEST_OFFSET = 700  # its exponential is still finite
 _EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date with a clear day and month, such as 2024-01-31"}
 _AMBIGUOUS = (
     "is ambiguous, since its mark could set off decimals or thousands; "
@@ -120,7 +122,10 @@ class _Parsing:
     def _for_prediction(self) -> Parsed:
         """All rows, since a bad one keeps its place in the output."""
         parsed = self._all_rows(target=np.full(self.batch.rows, np.nan), weights=None, times=None)
-        usable = self._count_skipped(parsed.tally, self._faulty_rows())
+        exclusions = self._faulty_rows()
+        if parsed.block.offsets is not None:
+            exclusions.append(_Exclusion(~(parsed.block.offsets < np.inf), NO_OFFSET))
+        usable = self._count_skipped(parsed.tally, exclusions)
         if parsed.tally.skipped:
             parsed.unreadable = ~usable
         self._select(parsed, None)
@@ -201,14 +206,17 @@ class _Parsing:
     def _target(self) -> np.ndarray:
         if self.schema.labels is None:
             return self._numeric_target()
-        return self._class_indices(self.schema.labels)
+        if self.schema.shares(self.batch) is None:
+            return self._class_indices(self.schema.labels)
+        shares = self._numeric_target()
+        return shares if self.schema.labels.positive == 1 else 1 - shares  # between the indices of the two classes
 
     def _numeric_target(self) -> np.ndarray:
         schema = self.schema
         target = np.array(evaluate(schema.response, self._inputs(columns_in(schema.response))))
-        low, high = schema.target_range
+        low, high = (0.0, 1.0) if schema.labels else schema.target_range
         if low > -np.inf or high < np.inf:
-            problem = f"is outside this model's range, {low:g} to {high:g}; mend it"
+            problem = f"is out of range: this model's target must be {_range_in_words(low, high)}; mend it"
             self._fault((target < low) | (target > high), "target out of range", schema.target, problem)
         return target
 
@@ -230,6 +238,10 @@ class _Parsing:
         if not schema.offset_columns:
             return None
         offsets = np.array(self._number(schema.offset)) if schema.offset else np.zeros(self.batch.rows)
+        if schema.offset:
+            is_huge = np.isfinite(offsets) & (np.abs(offsets) > _LARGEST_OFFSET)
+            problem = "is too large for a logarithm, which an offset is; give an amount with --exposure"
+            self._fault(is_huge, "offset out of range", schema.offset, problem)
         if schema.exposure:
             exposures = self._number(schema.exposure)
             self._fault(exposures < 0, "negative exposure", schema.exposure, "is negative; mend it")
@@ -327,7 +339,7 @@ class _Parsing:
             exclusions.append(_Exclusion(block.weights == 0, "zero weight"))
         if block.offsets is not None:
             exclusions.append(_Exclusion(block.offsets == -np.inf, "zero exposure"))
-            exclusions.append(_Exclusion(~np.isfinite(block.offsets) & is_no_label, "missing offset or exposure"))
+            exclusions.append(_Exclusion(~np.isfinite(block.offsets) & is_no_label, NO_OFFSET))
         if self.schema.complete_rows and (gaps := self._gaps(block)):
             parsed.incomplete = functools.reduce(np.logical_or, gaps)
             exclusions.append(_Exclusion(parsed.incomplete & is_no_label, "missing feature"))
@@ -388,6 +400,12 @@ class _Parsing:
         if rows is not None:
             inputs = {name: values[rows] for name, values in inputs.items()}
         return spline.outside(inputs)
+
+
+def _range_in_words(low: float, high: float) -> str:
+    if high < np.inf:
+        return f"from {low:g} to {high:g}"
+    return "above 0" if low > 0 else "0 or more"
 
 
 def _function_in(response: Expression) -> str | None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt, suggestion
-from streamreg.features import casing, cells, keys, kinds, levels, sentinels
+from streamreg.features import casing, cells, codes, keys, kinds, levels, sentinels
 from streamreg.features.factors import Expression, Factor, columns_in, may_mean_pi, renamed, with_pi
 from streamreg.features.kinds import BOOLEAN, CATEGORY, NESTED, NUMBER, TIME, UNKNOWN
 from streamreg.features.labels import Labels
@@ -61,6 +61,7 @@ class Schema:
     leading_columns: int = 0  # of the leading records; the keys that come later have room of their own
     currencies: dict[str, str] = field(default_factory=dict)  # each column's first sign
     spans: dict[str, sentinels.Span] = field(default_factory=dict)  # a checkpoint keeps them with a feed's ranges
+    like_codes: list[str] = field(default_factory=list)  # numeric features; a checkpoint keeps them
     # The rest is what the leading rows showed, which a model file does not keep.
     cased: set[str] = field(default_factory=set)  # columns in which letter case is meaning
     recurring: set[str] = field(default_factory=set)  # columns that are distinct at first, and repeat later
@@ -169,11 +170,24 @@ class Schema:
         computed = [factor for factor in self.factors if factor.kind != "column" and not _is_plain_category(factor)]
         self.observe(batches, are_leading=True)
         self._require_numbers(computed)
+        self.like_codes = [name for name in self._plain_numbers() if self._is_like_codes(batches, name)]
         if strict:
             self._settle_spans(batches)
         for factor in computed:
             if factor.kind in ("bs", "rbf"):
                 factor.settle({name: self._leading_numbers(batches, name) for name in factor.columns})
+
+    def _plain_numbers(self) -> list[str]:
+        """The numeric columns that are terms by themselves."""
+        alone = [recipe[0] for recipe in self.recipes if len(recipe) == 1]
+        return [factor.label for factor in alone if factor.kind == "column" and self.kinds[factor.label] == NUMBER]
+
+    def _is_like_codes(self, batches: list[Batch], name: str) -> bool:
+        sample = _sample(batches, name)
+        if sample is None or pa.types.is_nested(sample.values.type):
+            return False
+        values, _ = cells.numbers(sample.values[: codes.JUDGED_ROWS], None, self.vocabulary)
+        return codes.look_like_codes(name, values)
 
     def _respell(self, names: list[str]) -> None:
         """Spell each column that the user named as the data does."""
@@ -215,6 +229,8 @@ class Schema:
             is_typo = is_overdue and "did you" in suggestion(name, unused)
             if strict or is_typo:
                 raise StreamregError(f"the data has no column {excerpt(name)}; {suggestion(name, names)}")
+        if self.target in self.offset_columns:
+            raise StreamregError(f"{excerpt(self.target)} is the target, so it cannot be the offset or exposure too")
         if self.target in self.features:
             raise StreamregError(
                 f"{excerpt(self.target)} is the target, so it cannot be a feature too; take it off the list"
@@ -298,11 +314,25 @@ class Schema:
                 return True
         if self.labels is None or self.labels.is_complete:
             return False
-        return any(name and self.labels.index(name) is None for name in self._classes_in(batch))
+        return any(name and self.labels.index(name) is None for name in self.classes_in(batch))
 
-    def _classes_in(self, batch: Batch) -> list[str]:
-        """In order of first appearance."""
+    def classes_in(self, batch: Batch) -> list[str]:
+        """In order of first appearance. A share has rows of both 0 and 1."""
+        shares = self.shares(batch)
+        if shares is not None and _are_shares(shares):
+            return ["0", "1"]
         return self.coded(batch, self.target).take(None).names
+
+    def shares(self, batch: Batch) -> np.ndarray | None:
+        """The targets as numbers, if the classes so far are 0 and 1 and any of these lies between them."""
+        column = batch.columns.get(self.target)
+        if column is None or self.labels is None or not self.labels.may_be_shares:
+            return None
+        column = cells.plain(column)
+        if not (cells.is_text(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)):
+            return None
+        distinct, _ = cells.numbers(column.unique(), batch.decimals.get(self.target), self.vocabulary)
+        return self.numbers(batch, self.target)[0] if ((distinct > 0) & (distinct < 1)).any() else None
 
     def observed(self, batch: Batch) -> "Schema":
         schema = copy.deepcopy(self)
@@ -327,7 +357,10 @@ class Schema:
                 continue
             kind = CATEGORY if is_declared_category else self._kind_of(name, sample)
             if name == self.target and isinstance(self.response, str):
-                kind = self._target_kind(self._kind_of(name, sample, may_be_codes=False))
+                kind = self._kind_of(name, sample, may_be_codes=False)
+                if kind == NUMBER and self.has_classes and self.positive is None:
+                    self.has_classes = not _are_shares(self._leading_numbers(batches, name))
+                kind = self._target_kind(kind)
             elif name not in requested and (reason := self._unfit(name, sample, kind)):
                 self._leave_out(name, reason)
                 continue
@@ -438,7 +471,7 @@ class Schema:
             self.labels.keeps_case |= self.target in self.cased
             self.labels.order = self.orders.get(self.target, [])
             for batch in batches:
-                self.labels.meet(self._classes_in(batch), self.target)
+                self.labels.meet(self.classes_in(batch), self.target)
 
     def with_na(self, words: Sequence[str]) -> "Schema":
         return replace(self, vocabulary=self.vocabulary.with_na(words))
@@ -486,6 +519,14 @@ def _sample(batches: list[Batch], name: str) -> _Sample | None:
         untyped = untyped or any(cells.is_numeric(column.type) for column in columns)
         columns = [cells.as_text(cells.plain(column)) for column in columns]
     return _Sample(pa.concat_arrays(columns), untyped)
+
+
+def _are_shares(targets: np.ndarray) -> bool:
+    """Whether any lies between 0 and 1. Two values such as 0.5 and 1.5 are classes all the same."""
+    distinct = np.unique(targets[np.isfinite(targets)])
+    if len(distinct) == 2 and (distinct[0] < 0 or distinct[1] > 1):
+        return False
+    return bool(((distinct > 0) & (distinct < 1)).any())
 
 
 def _code_width(batches: list[Batch], name: str) -> int | None:

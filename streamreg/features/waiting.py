@@ -16,7 +16,7 @@ from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.sparse import SparseRows
 from streamreg.core.tally import WAITING, Tally
 from streamreg.features.held_terms import HeldTerms, TermsInHand
-from streamreg.features.parse import Parsed
+from streamreg.features.parse import NO_OFFSET, Parsed
 from streamreg.features.strays import EXPIRED, ORPHANED, PARTIAL, REPEATED, SPARSE, Strays, checksum_of, features_of
 
 _EARLY = "waiting for its row"
@@ -29,6 +29,7 @@ class HeldRows(NamedTuple):
     dense: np.ndarray
     slots: np.ndarray
     weights: np.ndarray
+    offsets: np.ndarray
     forecasts: np.ndarray
     sparse: SparseRows | None
 
@@ -51,6 +52,9 @@ def _unusable(parsed: Parsed, row: int) -> str | None:
     weights = parsed.block.weights
     if weights is not None and not math.isfinite(weights[row]):
         return "missing weight"
+    offsets = parsed.block.offsets
+    if offsets is not None and not math.isfinite(offsets[row]):
+        return NO_OFFSET
     if parsed.incomplete is not None and parsed.incomplete[row]:
         return "missing feature"
     return None
@@ -67,6 +71,7 @@ class Waiting:
         self.dense: np.ndarray = np.empty((0, 0))
         self.slots: np.ndarray = np.empty((0, 0), np.int32)
         self.weights: np.ndarray = np.empty(0)
+        self.offsets: np.ndarray = np.empty(0)
         self.forecasts: np.ndarray = np.empty((0, forecasts.FIELDS))
         self.terms = HeldTerms()
         self.sizes: dict[str, int] = {}  # how many features each held row has
@@ -80,8 +85,8 @@ class Waiting:
 
     def rows(self) -> HeldRows:
         used = list(self.cells.values())
-        stores = self.dense[:, used], self.slots[:, used], self.weights[used], self.forecasts[used]
-        return HeldRows(list(self.cells), *stores, self.terms.rows(used))
+        stores = self.dense[:, used], self.slots[:, used], self.weights[used], self.offsets[used]
+        return HeldRows(list(self.cells), *stores, self.forecasts[used], self.terms.rows(used))
 
     def without_past(self) -> Self:
         """A view for saving that has no id or checksum of a row that waits no longer."""
@@ -92,7 +97,7 @@ class Waiting:
 
     def set_rows(self, rows: HeldRows) -> None:
         self.cells, self._free = OrderedDict((key, k) for k, key in enumerate(rows.ids)), []
-        _, self.dense, self.slots, self.weights, self.forecasts, sparse = rows
+        _, self.dense, self.slots, self.weights, self.offsets, self.forecasts, sparse = rows
         self.terms.by_cell = {} if sparse is None else {cell: sparse.row(cell) for cell in range(len(sparse))}
 
     def join(self, block: Block, times: np.ndarray | None, parsed: Parsed, tally: Tally) -> Events:
@@ -100,6 +105,7 @@ class Waiting:
         self._widen(block)
         dense, slots = np.array(block.dense).reshape(block.width, len(block)), block.slots.copy()
         weights = block.row_weights().copy()
+        offsets = np.zeros(len(block)) if block.offsets is None else block.offsets.copy()
         labels, cells, orphans, answered = self._match(block, parsed, dense, tally)
         target = block.target.copy()
         own_weights = weights.copy()
@@ -109,7 +115,7 @@ class Waiting:
         is_stored = cells >= 0
         stored_labels, stored_cells = labels[is_stored], cells[is_stored]
         near_labels, near_rows = labels[~is_stored], ~cells[~is_stored]
-        for values, store in (dense, self.dense), (slots, self.slots), (weights, self.weights):
+        for values, store in (dense, self.dense), (slots, self.slots), (weights, self.weights), (offsets, self.offsets):
             values[..., stored_labels] = store[..., stored_cells]
             values[..., near_labels] = values[..., near_rows]
         kept = np.ones(len(block), bool)
@@ -121,13 +127,14 @@ class Waiting:
 
         # Read first, since new rows take the cells that these labels free.
         sparse = None if block.sparse is None else self.terms.given_to_labels(block.sparse, labels, cells)
-        held_rows, held_cells = self._hold(dense, slots, weights)
+        held_rows, held_cells = self._hold(dense, slots, weights, offsets)
         if sparse is not None:
             self.terms.hold(sparse, held_rows, held_cells)
         self._pending = held_cells, places[held_rows]
         if block.weights is not None:  # the label's own weight counts first
             weights = np.where(np.isfinite(own_weights), own_weights, np.nan_to_num(weights, nan=1.0))
         events = Block(dense, slots, target, None if block.weights is None else weights, block.layout, sparse)
+        events.offsets = None if block.offsets is None else offsets
         if orphans:
             events, origins, times = events.take(kept), origins[kept], None if times is None else times[kept]
         asked_rows = np.flatnonzero(kept)[origins == np.arange(size)]
@@ -229,7 +236,9 @@ class Waiting:
                 self.early.popitem(last=False)
                 fates[ORPHANED] += 1
 
-    def _hold(self, dense: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> tuple[list[int], list[int]]:
+    def _hold(
+        self, dense: np.ndarray, slots: np.ndarray, weights: np.ndarray, offsets: np.ndarray
+    ) -> tuple[list[int], list[int]]:
         """Store the block's rows that wait. Gives them, and their cells."""
         new = []
         for key in reversed(self.cells):
@@ -241,10 +250,12 @@ class Waiting:
             more = min(max(short, size), self.capacity - size)
             self.dense, self.slots = (np.pad(store, [(0, 0), (0, more)]) for store in (self.dense, self.slots))
             self.weights, self.forecasts = np.pad(self.weights, (0, more)), np.pad(self.forecasts, [(0, more), (0, 0)])
+            self.offsets = np.pad(self.offsets, (0, more))
             self._free += range(size, size + more)
         rows, cells = [~self.cells[key] for key in new], [self._free.pop() for _ in new]
         self.cells.update(zip(new, cells, strict=True))
         self.dense[:, cells], self.slots[:, cells], self.weights[cells] = dense[:, rows], slots[:, rows], weights[rows]
+        self.offsets[cells] = offsets[rows]
         return rows, cells
 
     def _widen(self, block: Block) -> None:

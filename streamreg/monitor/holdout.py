@@ -17,6 +17,7 @@ from streamreg.core.jit import inline, kernel
 from streamreg.core.linear import Linear
 from streamreg.families import switch
 from streamreg.families.base import Family, Key
+from streamreg.monitor.constants import rate_guess
 
 # A segment has its first row and its constant, and then sums over the rows that were judged.
 START, CONSTANT, ROWS, WEIGHT, DEVIATION, SQUARES, CONSTANT_LOSS, ONLINE_LOSS, REFERENCE_LOSS = range(9)
@@ -46,37 +47,40 @@ def next_segment(row: int) -> int:
 
 
 @inline
-def _edge(loss: float, other_loss: float, has_residuals: bool) -> float:
+def _edge(loss: float, other_loss: float, has_unit: bool) -> float:
     """How much better a prediction did than another: in nats or, so that no wild error rules, from -1 to 1."""
-    edge = (other_loss - loss) / (other_loss + loss) if has_residuals else other_loss - loss
+    edge = (other_loss - loss) / (other_loss + loss) if has_unit else other_loss - loss
     return edge if abs(edge) < np.inf else 0.0
 
 
 @kernel
-def mean_edge(family: Key, has_residuals: bool, targets: np.ndarray, margins: np.ndarray, others: np.ndarray) -> float:
+def mean_edge(family: Key, has_unit: bool, targets: np.ndarray, margins: np.ndarray, others: np.ndarray) -> float:
     edges = 0.0
     for i, y in enumerate(targets):
         loss = switch.row_scores(family, y, switch.mean(family, margins[i]), y, y, 1)[0]
         other_loss = switch.row_scores(family, y, switch.mean(family, others[i]), y, y, 1)[0]
-        edges += _edge(loss, other_loss, has_residuals)
+        edges += _edge(loss, other_loss, has_unit)
     return edges / len(targets)
 
 
 @kernel
 def _judge(
     family: Key,
-    has_residuals: bool,
+    has_unit: bool,
+    is_rate: bool,
     segment: np.ndarray,
     latest: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
     online: np.ndarray,
     margins: np.ndarray,
+    offsets: np.ndarray,
 ) -> None:
     constant, start = segment[CONSTANT], int(segment[START])
     for i in range(len(targets)):
         y, w, reference = targets[i], weights[i], switch.mean(family, margins[i])
-        online_loss, constant_loss, _, _ = switch.row_scores(family, y, online[i], constant, y, start)
+        guess = rate_guess(constant, offsets[i], y, start) if is_rate else constant
+        online_loss, constant_loss, _, _ = switch.row_scores(family, y, online[i], guess, y, start)
         reference_loss = (
             switch.row_scores(family, y, reference, constant, y, start)[0] if reference == reference else np.nan
         )
@@ -86,7 +90,7 @@ def _judge(
         segment[CONSTANT_LOSS] += w * constant_loss
         segment[ONLINE_LOSS] += w * online_loss
         segment[REFERENCE_LOSS] += w * reference_loss
-        latest[EDGE, i] = _edge(online_loss, reference_loss, has_residuals)
+        latest[EDGE, i] = _edge(online_loss, reference_loss, has_unit)
         latest[ONLINE_ERROR, i], latest[REFERENCE_ERROR, i] = y - online[i], y - reference
     segment[ROWS] += len(targets)
 
@@ -99,9 +103,9 @@ class Holdout:
     previous_reference: Linear | None = None  # and as of the one before
     _latest: list[np.ndarray] = field(default_factory=list)
 
-    def start_segment(self, row: int, mean_target: float, reference: Linear | None) -> None:
+    def start_segment(self, row: int, constant: float, reference: Linear | None) -> None:
         segment = np.zeros(FIELDS)
-        segment[START], segment[CONSTANT] = row, mean_target
+        segment[START], segment[CONSTANT] = row, constant
         self.segments = np.vstack([self._counted(row), segment])
         self.previous_reference, self.reference = self.reference, reference
 
@@ -119,15 +123,17 @@ class Holdout:
         family = self.family
         _judge(
             family.key,
-            family.has_residuals,
+            not family.has_classes,
+            family.takes_offset,
             self.segments[-1],
             latest,
             block.target[judged],
             weights,
             online[judged],
             margins,
+            np.zeros(len(judged)) if block.offsets is None else block.offsets[judged],
         )
-        if not family.has_residuals:  # the errors would only give the classes away
+        if not family.has_residuals:  # there are no intervals, and the errors would give the targets away
             latest[[ONLINE_ERROR, REFERENCE_ERROR]] = np.nan
         self._latest.append(latest[:, -LATEST_ROWS:])
         if len(self._latest) > 32:

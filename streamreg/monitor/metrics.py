@@ -12,6 +12,7 @@ from streamreg.core.jit import kernel
 from streamreg.core.simd import floats_at, int64s_at, shift
 from streamreg.families import switch
 from streamreg.families.base import Family, Key
+from streamreg.monitor.constants import RunningConstant, rate_guess
 
 # A row of the window: its weight, the weighted `Family.row_scores`, and what they were made from.
 WEIGHT, LOSS, MEAN_LOSS, LAST_LOSS, SECOND_SCORE, TARGET, PREDICTION, TIME = range(8)
@@ -51,6 +52,9 @@ def _score(
     forecasts: int,
     origins: int,
     first_row: int,
+    constants: int,
+    are_rates: bool,
+    offsets: int,
 ) -> None:
     total, losses, mean_losses, last_losses, second_scores = sums[0], sums[1], sums[2], sums[3], sums[4]
     mean, squares, last, newest = sums[MEAN], sums[SQUARES], sums[LAST], sums[NEWEST]
@@ -59,19 +63,22 @@ def _score(
     at, due = rows % size, (counts[POINTS] + 1) * counts[STRIDE]
     for i in range(len(targets)):
         y, p, w = targets[i], predictions[i], floats_at(weights)[i] if weights else 1.0
-        known_mean, known_last, known_rows = mean, last, rows
+        constant = floats_at(constants)[i] if constants else mean
+        known_last, known_rows = last, rows
         if forecasts:  # the baselines get their labels as late as the model does
             origin = int64s_at(origins)[i]
             forecast = shift(floats_at(forecasts), origin * fc.FIELDS)
             if origin == first_row + i:
-                forecast[fc.MEAN_TARGET], forecast[fc.LAST_TARGET], forecast[fc.SCORED_ROWS] = mean, last, rows
+                forecast[fc.MEAN_TARGET], forecast[fc.LAST_TARGET], forecast[fc.SCORED_ROWS] = constant, last, rows
             p, known_rows = forecast[fc.PREDICTION], int(forecast[fc.SCORED_ROWS])
-            known_mean, known_last = forecast[fc.MEAN_TARGET], forecast[fc.LAST_TARGET]
+            constant, known_last = forecast[fc.MEAN_TARGET], forecast[fc.LAST_TARGET]
         if not abs(y) < np.inf:
             continue
         lags += rows - known_rows
         off = y - mean
-        loss, mean_loss, last_loss, second = switch.row_scores(family, y, p, known_mean, known_last, known_rows)
+        if are_rates:
+            constant = rate_guess(constant, floats_at(offsets)[i] if offsets else 0.0, y, known_rows)
+        loss, mean_loss, last_loss, second = switch.row_scores(family, y, p, constant, known_last, known_rows)
         loss, mean_loss, last_loss, second = w * loss, w * mean_loss, w * last_loss, w * second
         total, losses, second_scores, last = total + w, losses + loss, second_scores + second, y
         mean_losses, last_losses = mean_losses + mean_loss, last_losses + last_loss
@@ -116,6 +123,7 @@ class Metrics:
         self.sums, self.counts = np.zeros(NEWEST + 1), np.array([0, 0, 1, 0, 0], np.int64)
         self.sums[NEWEST] = -np.inf
         self.ring, self.curve = np.zeros((1, FIELDS)), np.zeros((MOST_POINTS, len(CURVE)))
+        self.running_constant = RunningConstant.of(family)
         # A finished run keeps no targets, so these stand for the figures that need them, until new rows come.
         self.final_figures: dict[str, float] = {}
 
@@ -126,6 +134,15 @@ class Metrics:
     @property
     def mean_target(self) -> float:
         return float(self.sums[MEAN])
+
+    @property
+    def target_variance(self) -> float:
+        return float(self.sums[SQUARES]) / float(self.sums[WEIGHT]) if self.rows else math.nan
+
+    @property
+    def constant(self) -> float:
+        """The best one for the rows so far. Under the log link, it is of a row without an offset."""
+        return self.mean_target if self.running_constant is None else self.running_constant.value
 
     @property
     def mean_lag(self) -> float:
@@ -150,13 +167,16 @@ class Metrics:
         weights: np.ndarray | None,
         times: np.ndarray | None,
         late: fc.LateLabels | None = None,
+        offsets: np.ndarray | None = None,
     ) -> None:
         """A row without a target is not scored. With `late` labels, each is scored on its forecast."""
         if len(self.ring) < (needed := min(self.counts[HELD] + len(targets), self.most)):
             self.set_window(self.window(), min(2 * needed, self.most))
         arrays = self.sums, self.counts, self.ring, self.curve, targets, predictions
         places = (0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)
-        _score(*arrays, address(weights), address(times), float(self.seconds), self.family.key, *places)
+        constants = None if self.running_constant is None else self.running_constant.add(targets, weights, offsets)
+        baseline = address(constants), self.family.takes_offset, address(offsets)
+        _score(*arrays, address(weights), address(times), float(self.seconds), self.family.key, *places, *baseline)
 
     def swap_classes(self) -> None:
         self.ring[:, TARGET : PREDICTION + 1] = 1 - self.ring[:, TARGET : PREDICTION + 1]

@@ -64,7 +64,8 @@ def _charts(view: View) -> list[plots.Lines]:
     summary, charts = view.summary, []
     marks = [(alert["row"], words.alert_line(alert)) for alert in summary.get("alerts", [])[-100:]]
     if len(rows := view.history.get("row", ())) > 1:
-        series = {"online": view.history["rolling"], "running mean": view.history["rolling_mean_baseline"]}
+        constant = f"running {words.constant_name(view.summary)}"
+        series = {"online": view.history["rolling"], constant: view.history["rolling_mean_baseline"]}
         series |= (
             {"last target": view.history["rolling_last_baseline"]} if "rolling_last_baseline" in view.history else {}
         )

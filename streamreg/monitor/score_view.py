@@ -26,7 +26,7 @@ def print_scores(to: Console, report: dict[str, Any]) -> None:
     say(to, f"{title}: {words.rows_line(report['rows'])}", "bold")
     tables = [_figures(report, scores, labels)]
     if "confusion" in first:
-        tables += [_confusion(first, report["classes"]), _calibration(first)]
+        tables += [_confusion(first, report.get("classes", {})), _calibration(first)]
     for header, rows in tables:
         to.print()
         to.print(table(header, rows))
@@ -55,7 +55,7 @@ def _figures(report: dict[str, Any], scores: Scores, labels: dict[str, str]) -> 
 
 
 def _confusion(model: dict[str, Any], classes: dict[str, str | None]) -> tuple[list[str], list[list[str]]]:
-    positive, negative = classes["positive"] or "positive", classes["negative"] or "negative"
+    positive, negative = classes.get("positive") or "positive", classes.get("negative") or "negative"
     counts = {
         key: f"{count:,}" if isinstance(count, int) else number(count) for key, count in model["confusion"].items()
     }
@@ -103,7 +103,9 @@ def _remarks(report: dict[str, Any]) -> list[str]:
     if any(found["errors"] == "batch means" for other in others for found in other["difference"].values()):
         lines.append("* By batch means, which allow for neighbouring rows being alike")
     constant = number(report["constant"]["prediction"], 5)
-    lines.append(f"The constant is {constant}, the training mean of {first['path']}")
+    name = words.constant_name(report)
+    scaled = ", times each row's exposure" if name == "rate" else ""
+    lines.append(f"The constant is {constant}, the training {name} of {first['path']}{scaled}")
     if weight := report["weight"]:
         if weight["used"]:
             lines.append(f"Rows are weighted by {weight['column']}")

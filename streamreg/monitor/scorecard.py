@@ -20,9 +20,11 @@ class Judged(NamedTuple):
     contrasts: np.ndarray  # the first model's two scores minus another's: by other model, score and row
 
 
-def judge(family: Family, targets: np.ndarray, weights: np.ndarray, predictions: np.ndarray, constant: float) -> Judged:
+def judge(
+    family: Family, targets: np.ndarray, weights: np.ndarray, predictions: np.ndarray, constants: np.ndarray
+) -> Judged:
     """The part of the work that needs no other rows, so any worker can do it."""
-    rivals = [*predictions, np.full(len(targets), constant)]
+    rivals = [*predictions, constants]
     scores = [switch.losses(family, targets, predicted) for predicted in rivals]
     with np.errstate(all="ignore"):
         sums = np.array([np.einsum("sr,r->s", of_rival, weights) for of_rival in scores])

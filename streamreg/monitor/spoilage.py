@@ -43,7 +43,7 @@ class Spoilage:
         def beats_it(weights: Linear | None) -> bool:
             if weights is None:
                 return False
-            edge = mean_edge(family.key, family.has_residuals, rows.target, weights.margins(rows), final_margins)
+            edge = mean_edge(family.key, not family.has_classes, rows.target, weights.margins(rows), final_margins)
             return edge > CLEAR_EDGE
 
         return beats_it(online) and any(map(beats_it, earlier))

@@ -23,6 +23,13 @@ def scores_of(summary: dict[str, Any]) -> Scores:
     return families.BY_NAME[summary["reference"]["model"]].scores
 
 
+def constant_name(report: dict[str, Any]) -> str:
+    """What the best constant is, for a summary or the result of `score`."""
+    if "quantile" in report:
+        return f"{report['quantile']:g} quantile"
+    return "rate" if "offset" in report or "exposure" in report else "mean"
+
+
 def rows_line(rows: RowCounts) -> str:
     line = f"{rows['read']:,} rows read, {rows['used']:,} used"
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["skipped"].items() if count)
@@ -37,7 +44,7 @@ def alert_line(alert: Alert) -> str:
     return line
 
 
-def _some(items: list[str], most: int = 6) -> str:
+def some(items: list[str], most: int = 6) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
@@ -46,14 +53,18 @@ def remarks(summary: dict[str, Any]) -> list[str]:
     lines = []
     if interval := summary.get("online", {}).get("interval"):
         lines.append(interval_line(interval))
+    if options := [
+        f"{name} {summary[name]}" for name in ("power", "quantile", "offset", "exposure") if name in summary
+    ]:
+        lines.append("Fitted with " + ", ".join(options))
     if summary["read_as"]:
-        lines.append("Read as: " + _some(summary["read_as"]))
+        lines.append("Read as: " + some(summary["read_as"]))
     if summary["left_out"]:
-        lines.append("Left out: " + _some([f"{name} ({why})" for name, why in summary["left_out"].items()]))
+        lines.append("Left out: " + some([f"{name} ({why})" for name, why in summary["left_out"].items()]))
     if summary["missing"]:
-        lines.append("Missing values: " + _some([f"{name} {count:,}" for name, count in summary["missing"].items()]))
+        lines.append("Missing values: " + some([f"{name} {count:,}" for name, count in summary["missing"].items()]))
     if (reference := summary["reference"]) and reference["collinear"]:
-        terms = _some(reference["collinear"])
+        terms = some(reference["collinear"])
         lines.append(f"Collinear, so not identified: {terms}. These have minimum-norm values, and no standard error")
     if reference and reference["unreliable"]:
         lines.append(
@@ -132,7 +143,7 @@ def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     rows.append(["online", ahead["online"], online["loss"], online["progressive"], online["rolling"]])
     for key, label in family_scores.labels.items():
         rows.append([f"  {label}", "", "", online.get(key, ""), online[f"rolling_{key}"]])
-    rows.append(["baseline: mean", ahead["constant"], "", mean["progressive"], mean["rolling"]])
+    rows.append([f"baseline: {constant_name(summary)}", ahead["constant"], "", mean["progressive"], mean["rolling"]])
     rows.append([last_label, "", "", last["progressive"], last["rolling"]])
     cells = [[cell if isinstance(cell, str) else number(cell, 5) for cell in row] for row in rows]
     progressive, rolling = f"progressive,\n{_lateness(online['delay'])}", f"last\n{online['window_rows']:,} rows"

@@ -43,6 +43,7 @@ def _write_state(state: State) -> Document:
         "position": position.write(state.position),
         "learned": state.ledger.document(),
         "ranges": screen.write(state.encoder.screen.with_spans(state.encoder.schema.spans)),
+        "like_codes": state.encoder.schema.like_codes,
         "outputs": [{"name": name, "mark": mark} for name, mark in state.outputs.items()],
         "read_as": state.read_as,
         "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
@@ -79,6 +80,7 @@ def _read_state(model: Document, checkpoint: Document) -> State:
     state.encoder.rows = state.tally.used
     state.encoder.screen = screen.read(checkpoint.get("ranges", []))
     state.encoder.schema.spans = state.encoder.screen.spans()
+    state.encoder.schema.like_codes = list(checkpoint.get("like_codes", []))
     if checkpoint["online"] is not None:
         state.online = online.read(checkpoint["online"], state)
     if checkpoint["reference"] is not None:

@@ -12,7 +12,7 @@ from streamreg.engine.checkpoint.exact import read_block, write_block
 from streamreg.engine.state import Epochs, Online, State
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
-from streamreg.monitor import drift, intervals
+from streamreg.monitor import constants, drift, intervals
 from streamreg.monitor import holdout as h
 from streamreg.monitor import metrics as m
 from streamreg.monitor.alerts import Alert, AlertLog, Change
@@ -27,6 +27,7 @@ _SCORES = {
 }
 _WINDOW = _SCORES | {"time": m.TIME}
 _WINDOW_ROWS = {"target": m.TARGET, "prediction": m.PREDICTION}
+_CONSTANT = {"value": constants.VALUE, "weight": constants.WEIGHT, "rows": constants.ROWS}
 _DRIFT = {
     "rows": drift.ROWS,
     "error_sum": drift.ERROR_SUM,
@@ -135,6 +136,7 @@ def _write_metrics(metrics: m.Metrics, keep_targets: bool) -> Document:
         "target_mean": number(sums[m.MEAN]),
         "target_squares": number(sums[m.SQUARES]),
         "last_deviation": number(sums[m.LAST] - sums[m.MEAN]),
+        "constant": metrics.running_constant and _write_constant(metrics.running_constant),
         "lags": number(sums[m.LAGS]),
         "newest_time": number(sums[m.NEWEST]),
         "late_rows": metrics.counts[m.BEHIND],
@@ -154,8 +156,10 @@ def _read_metrics(document: Document, metrics: m.Metrics) -> None:
     sums[m.MEAN], sums[m.SQUARES] = float(document["target_mean"]), float(document["target_squares"])
     sums[m.LAST], sums[m.NEWEST] = sums[m.MEAN] + float(document["last_deviation"]), float(document["newest_time"])
     sums[m.LAGS] = float(document["lags"])
-    if metrics.family.has_classes:
-        sums[m.LAST] = round(sums[m.LAST])
+    if metrics.family.has_classes:  # a class, or a share of exactly a half, must come back as it was
+        sums[m.LAST] = round(sums[m.LAST], 14)
+    if metrics.running_constant is not None:
+        _read_constant(document["constant"], metrics.running_constant)
     counts[m.ROWS], counts[m.BEHIND] = document["rows"], document["late_rows"]
     counts[m.STRIDE], counts[m.POINTS] = document["curve"]["stride"], len(points)
     require(counts.min() >= 0 and len(points) < m.MOST_POINTS)
@@ -167,6 +171,20 @@ def _read_metrics(document: Document, metrics: m.Metrics) -> None:
             window[:, at] = document["window"][name]
     metrics.set_window(window)
     metrics.final_figures = {figure["name"]: float(figure["value"]) for figure in document["final_figures"]}
+
+
+def _write_constant(constant: constants.RunningConstant) -> Document:
+    points = constant.points[:, : int(constant.state[constants.POINTS])]
+    return {"points": points} | {name: number(constant.state[at]) for name, at in _CONSTANT.items()}
+
+
+def _read_constant(document: Document, constant: constants.RunningConstant) -> None:
+    for name, at in _CONSTANT.items():
+        constant.state[at] = float(document[name])
+    values, weights = array(document["points"], shape=(2, len(document["points"][0])))
+    require(len(values) < constants.MOST_POINTS)
+    constant.points[:, : len(values)] = values, weights
+    constant.state[constants.POINTS] = len(values)
 
 
 def _write_holdout(holdout: h.Holdout, spoilage: Spoilage) -> Document:

@@ -49,6 +49,7 @@ def _write_by_id(waiting: Waiting) -> Document:
         "numeric": rows.dense,
         "slots": rows.slots,
         "weights": rows.weights,
+        "offsets": rows.offsets,
         "forecasts": _write_forecasts(rows.forecasts),
         "sparse": write_sparse(rows.sparse),
         "sparse_met": bool(waiting.strays.in_any_row & SPARSE),
@@ -72,6 +73,7 @@ def _read_by_id(document: Document, waiting: Waiting, slot_count: int) -> None:
             dense=array(document["numeric"], shape=(len(numeric_met), count)),
             slots=array(document["slots"], np.int32, (len(categorical_met), count)),
             weights=array(document["weights"], shape=(count,)),
+            offsets=array(document.get("offsets", np.zeros(count)), shape=(count,)),  # format 1 has none
             forecasts=_read_forecasts(document["forecasts"], count),
             sparse=read_sparse(document.get("sparse"), count, slot_count),
         )

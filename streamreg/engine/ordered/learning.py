@@ -157,7 +157,7 @@ class Learning:
             end = due[-1] + 1 if len(due) == until_pause else len(block)
             predictions[start:end], alerts = self._step(rows.part(start, end, due))
             if metrics.rows == segment_row:
-                online.holdout.start_segment(segment_row, metrics.mean_target, self._reference_weights(terms))
+                online.holdout.start_segment(segment_row, metrics.constant, self._reference_weights(terms))
             if metrics.rows == report_row:
                 online.history.add(report_row, online.weights.linear(levels=FOLLOWED_LEVELS, tracking=True))
             if alerts or metrics.rows == report_row:
@@ -170,12 +170,16 @@ class Learning:
         rows_before, weights_before = online.metrics.rows, online.weights.snapshot()
         watched, ahead = np.empty(len(block)), np.full(len(block), np.nan)
         predictions = online.weights.learn(block, watched, ahead, late)
-        online.metrics.add(block.target, predictions, block.weights, times, late)
+        online.metrics.add(block.target, predictions, block.weights, times, late, block.offsets)
         online.holdout.add(block, ahead)
         if online.intervals is not None and late is not None:
             online.intervals.add(block.target, late, rows_before)
         chosen = slice(None) if isinstance(labelled, range) else labelled
-        counts = online.drift.add(block.target[chosen], watched[chosen])
+        targets, watched = block.target[chosen], watched[chosen]
+        if block.offsets is not None:  # more exposure brings larger errors, and that is no drift
+            spreads = np.exp(block.offsets[chosen] * (self.state.family.parameter / 2))
+            targets, watched = targets / spreads, watched / spreads
+        counts = online.drift.add(targets, watched)
         alarms = [_Alarm(rows_before + count, labelled[count - 1] + 1) for count in counts]
         return predictions, self._describe(alarms, rows, weights_before)
 

@@ -42,6 +42,7 @@ class TypeCheck:
         """One to use instead of this, if the rows so far call for it."""
         inferred = self.settings.schema()
         inferred.start(list(map(copy.copy, self.batches)), strict=False)
+        schema.like_codes = inferred.like_codes  # only the summary reads it, so the workers are not disturbed
         decided = [name for name, kind in schema.kinds.items() if kind != UNKNOWN] + list(schema.left_out)
         differs = any(_type_of(inferred, name) != _type_of(schema, name) for name in decided)
         if schema.sparse or inferred.sparse:

@@ -105,6 +105,8 @@ class Predictor:
             return None
         (block, parsed), unknowns = decoded
         predictions = self.model.predict(block)
+        if block.offsets is not None:
+            predictions[block.offsets == -np.inf] = 0.0  # no exposure
         values = {"prediction": predictions}
         if self.bounds is not None:
             below, above = self.bounds(block)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.engine.state import State
 from streamreg.engine.summary import spell
+from streamreg.families.base import Family
 from streamreg.features.factors import renamed
 from streamreg.model.model import Model
 from streamreg.sources.base import folded
@@ -15,7 +16,7 @@ from streamreg.sources.base import folded
 class Rival(NamedTuple):
     path: str | None  # None for a run in memory
     model: Model
-    mean_target: float  # of the rows that it learned
+    constant: float  # the best one for the rows that it learned
 
 
 def line_up(runs: Sequence[tuple[str | None, State]], weights: str | None, na: Sequence[str]) -> list[Rival]:
@@ -30,7 +31,7 @@ def line_up(runs: Sequence[tuple[str | None, State]], weights: str | None, na: S
             _check_comparable(rivals[0].model, model, name)
         if na:
             model = replace(model, encoder=model.encoder.with_na(na))
-        rivals.append(Rival(path, model, state.mean_target()))
+        rivals.append(Rival(path, model, state.constant()))
     return rivals
 
 
@@ -49,11 +50,19 @@ def _check_comparable(first: Model, other: Model, name: str) -> None:
         raise StreamregError(
             f"{name} is judged by {other.family.scores.label}, not {first.family.scores.label}; score it by itself"
         )
+    if first.family.parameter != other.family.parameter:
+        raise StreamregError(
+            f"{name} is judged by the loss of {_loss(other.family)}, not {_loss(first.family)}; score it by itself"
+        )
     if ours.labels is not None and theirs.labels is not None and not ours.labels.agrees_with(theirs.labels):
         raise StreamregError(
             f"{name} predicts {_classes(theirs.labels.summary())}, not {_classes(ours.labels.summary())}; "
             "compare models of the same classes and the same --positive"
         )
+
+
+def _loss(family: Family) -> str:
+    return f"--{family.parameter_name} {family.parameter:g}" if family.parameter_name else family.name
 
 
 def _classes(classes: dict[str, str | None]) -> str:

@@ -14,7 +14,7 @@ from streamreg.engine.decoding import JointDecoder
 from streamreg.engine.parallel.predicting import check_keys
 from streamreg.engine.parallel.rivals import Rival
 from streamreg.engine.reader import Reader
-from streamreg.engine.summary import spell
+from streamreg.engine.summary import model_options, spell
 from streamreg.features.schema import Schema
 from streamreg.features.unknowns import Unknowns
 from streamreg.model.model import Model
@@ -44,12 +44,15 @@ class Scorer:
         blocks, tally, unknowns = decoded
         targets, weights = blocks[0].target, blocks[0].row_weights()
         predictions = np.array([model.predict(block) for model, block in zip(self.models, blocks, strict=True)])
+        constants = np.full(len(targets), self.constant)
+        if blocks[0].offsets is not None:
+            constants *= np.exp(blocks[0].offsets)
         is_finite = np.isfinite(predictions).all(axis=0)
         if not is_finite.all():
             tally.skip(_OVERFLOW, int((~is_finite).sum()))
-            targets, weights = targets[is_finite], weights[is_finite]
+            targets, weights, constants = targets[is_finite], weights[is_finite], constants[is_finite]
             predictions = predictions.compress(is_finite, axis=1)
-        return Scored(judge(self.models[0].family, targets, weights, predictions, self.constant), tally, unknowns)
+        return Scored(judge(self.models[0].family, targets, weights, predictions, constants), tally, unknowns)
 
 
 @dataclass
@@ -70,7 +73,7 @@ class _Totals:
 def score(reader: Reader, rivals: Sequence[Rival], is_stopped: Callable[[], bool]) -> dict[str, Any]:
     """What `score --json` prints, for the rows up to the source's end or until `is_stopped`."""
     first = rivals[0]
-    scorer = Scorer([rival.model for rival in rivals], first.mean_target)
+    scorer = Scorer([rival.model for rival in rivals], first.constant)
     totals = _Totals(Scorecard(first.model.family.scores, len(rivals)), [Unknowns() for _ in rivals])
     with reader:
         decoder = _decoder(reader, [model.encoder.schema for model in scorer.models], is_stopped)
@@ -122,11 +125,12 @@ def _report(rivals: Sequence[Rival], totals: _Totals, weight_column: str | None)
     report: dict[str, Any] = {"target": spell(schema.response), "rows": rows, "model": first.model.family.name}
     if schema.labels is not None:
         report["classes"] = schema.labels.summary()
+    report |= model_options(first.model.family, schema)
     report |= {
         "metric": card.scores.metric,
         "weight": schema.weight and {"column": schema.weight, "used": weight_column is not None},
         "models": models,
-        "constant": {"prediction": first.mean_target, **card.of_constant()},
+        "constant": {"prediction": first.constant, **card.of_constant()},
         "skipped_examples": totals.tally.examples,
     }
     return words.finite(report)
