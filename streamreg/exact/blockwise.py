@@ -45,7 +45,7 @@ class BlockObjective:
             if family.is_robust:
                 scale_sums = scale_sums + self._scale_sums_of(np.abs(block.target - margins), weights)
             working = family.working_response(block.target, margins, weights, self._scale(scale_sums))
-            moments.add(block.retarget(working.targets, working.weights))
+            moments.add(working.rows_of(block))
             loss += working.loss
             loss_offset += working.loss - working.quadratic
             rows = ExpandedRows(margins, working)

@@ -33,7 +33,7 @@ class _LikelihoodStep:
 
     def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
         working = self.family.working_response(block.target, self.model.margins(block), block.row_weights(), 1.0)
-        return block.retarget(working.targets, working.weights), np.array([working.loss])
+        return working.rows_of(block), np.array([working.loss])
 
 
 @dataclass
@@ -61,7 +61,7 @@ class _RobustStep:
         histogram = [np.bincount(bins, values, _BINS) for values in (weights, weights * sizes)]
         clipped_sums = newton.clipped_sums(sizes, weights, self.family.threshold * self.scale)
         working = self.family.working_response(block.target, margins, weights, self.scale)
-        return block.retarget(working.targets, working.weights), np.concatenate([clipped_sums, *histogram])
+        return working.rows_of(block), np.concatenate([clipped_sums, *histogram])
 
 
 @dataclass

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamreg.core.block import Block
 from streamreg.core.jit import inline
 from streamreg.core.simd import Lanes, like
 from streamreg.families.scores import ErrorScores, Scores
@@ -24,6 +25,11 @@ class WorkingResponse(NamedTuple):
     def pulls(self, margins: np.ndarray) -> np.ndarray:
         """Minus the derivative of each row's half squared error, at these margins."""
         return self.weights * (self.targets - margins)
+
+    def rows_of(self, block: Block) -> Block:
+        """The rows to accumulate. The weights need not explain what the offsets do."""
+        targets = self.targets if block.offsets is None else self.targets - block.offsets
+        return block.retarget(targets, self.weights)
 
 
 class Family:
