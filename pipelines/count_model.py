@@ -1,4 +1,4 @@
-"""How many flights does an airline cancel? A Poisson model of daily counts, with the flights planned as the exposure."""
+"""How many flights does an airline cancel? A Poisson model of daily counts, with planned flights as exposure."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def main() -> None:
             print(f"rate ratio of {term}: {np.exp(coefficient):.2f}")
 
     scores = run.score(test)
-    print(f"held-out deviance {scores['models'][0]['loss']:.4f}")
+    print(f"held-out deviance {scores['loss']:.4f}")
     print(f"held-out deviance of one rate for all {scores['constant']['loss']:.4f}")
     print(f"expected {run.predict(test).sum():.0f} cancellations, and there were {test['cancelled'].sum()}")
 

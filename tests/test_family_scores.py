@@ -124,7 +124,7 @@ def test_shares_score_as_their_trials_do():
     run = sr.fit(frame, "y", model="logistic", weight="n")
     classes, predictions = np.repeat([1, 0], len(frame)), np.tile(run.predict(frame), 2)
     weights = np.concatenate([frame["n"] * frame["y"], frame["n"] * (1 - frame["y"])])
-    (found,) = run.score(frame)["models"]
+    found = run.score(frame)
     assert found["loss"] == pytest.approx(metrics.log_loss(classes, predictions, sample_weight=weights))
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(classes, predictions, sample_weight=weights))
     assert found["accuracy"] == pytest.approx(metrics.accuracy_score(classes, predictions > 0.5, sample_weight=weights))
