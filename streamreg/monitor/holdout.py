@@ -117,6 +117,13 @@ class Holdout:
         judged = np.flatnonzero(~np.isnan(online))
         if not (len(judged) and len(self.segments)):
             return
+        latest = self._judge(block, judged, online[judged])
+        self._latest.append(latest[:, -LATEST_ROWS:])
+        if len(self._latest) > 32:
+            self.set_latest(self.latest())
+
+    def _judge(self, block: Block, judged: np.ndarray, online: np.ndarray) -> np.ndarray:
+        """Add these rows to the last segment. Returns their columns of `latest`."""
         margins = np.full(len(judged), np.nan) if self.reference is None else self.reference.margins(block)[judged]
         weights = np.ones(len(judged)) if block.weights is None else block.weights[judged]
         latest = np.empty((3, len(judged)))
@@ -129,15 +136,13 @@ class Holdout:
             latest,
             block.target[judged],
             weights,
-            online[judged],
+            online,
             margins,
             np.zeros(len(judged)) if block.offsets is None else block.offsets[judged],
         )
         if not family.has_residuals:  # there are no intervals, and the errors would give the targets away
             latest[[ONLINE_ERROR, REFERENCE_ERROR]] = np.nan
-        self._latest.append(latest[:, -LATEST_ROWS:])
-        if len(self._latest) > 32:
-            self.set_latest(self.latest())
+        return latest
 
     def latest(self, rows: int = 0) -> np.ndarray:
         """A column for each of the latest judged rows, oldest first. With `rows`, only of segments that count then."""

@@ -8,10 +8,12 @@ import numpy as np
 from streamreg.core import forecasts as fc
 from streamreg.core import limits
 from streamreg.core.block import address
+from streamreg.core.class_forecasts import OUTCOME_FIELDS
 from streamreg.core.jit import kernel
 from streamreg.core.simd import floats_at, int64s_at, shift
 from streamreg.families import switch
 from streamreg.families.base import Family, Key
+from streamreg.monitor.classes import class_scores
 from streamreg.monitor.constants import RunningConstant, rate_guess
 
 # A row of the window: its weight, the weighted `Family.row_scores`, and what they were made from.
@@ -55,6 +57,7 @@ def _score(
     constants: int,
     are_rates: bool,
     offsets: int,
+    outcomes: int,
 ) -> None:
     total, losses, mean_losses, last_losses, second_scores = sums[0], sums[1], sums[2], sums[3], sums[4]
     mean, squares, last, newest = sums[MEAN], sums[SQUARES], sums[LAST], sums[NEWEST]
@@ -78,7 +81,11 @@ def _score(
         off = y - mean
         if are_rates:
             constant = rate_guess(constant, floats_at(offsets)[i] if offsets else 0.0, y, known_rows)
-        loss, mean_loss, last_loss, second = switch.row_scores(family, y, p, constant, known_last, known_rows)
+        if outcomes:
+            outcome = shift(floats_at(outcomes), i * OUTCOME_FIELDS)
+            loss, mean_loss, last_loss, second = class_scores(outcome, y, p, constant, known_last, known_rows)
+        else:
+            loss, mean_loss, last_loss, second = switch.row_scores(family, y, p, constant, known_last, known_rows)
         loss, mean_loss, last_loss, second = w * loss, w * mean_loss, w * last_loss, w * second
         total, losses, second_scores, last = total + w, losses + loss, second_scores + second, y
         mean_losses, last_losses = mean_losses + mean_loss, last_losses + last_loss
@@ -168,14 +175,18 @@ class Metrics:
         times: np.ndarray | None,
         late: fc.LateLabels | None = None,
         offsets: np.ndarray | None = None,
+        outcomes: np.ndarray | None = None,
     ) -> None:
-        """A row without a target is not scored. With `late` labels, each is scored on its forecast."""
+        """A row without a target is not scored. With `late` labels, each is scored on its forecast.
+
+        Several classes are scored by their `outcomes`, which `core/class_forecasts.py` describes.
+        """
         if len(self.ring) < (needed := min(self.counts[HELD] + len(targets), self.most)):
             self.set_window(self.window(), min(2 * needed, self.most))
         arrays = self.sums, self.counts, self.ring, self.curve, targets, predictions
         places = (0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)
         constants = None if self.running_constant is None else self.running_constant.add(targets, weights, offsets)
-        baseline = address(constants), self.family.takes_offset, address(offsets)
+        baseline = address(constants), self.family.takes_offset, address(offsets), address(outcomes)
         _score(*arrays, address(weights), address(times), float(self.seconds), self.family.key, *places, *baseline)
 
     def swap_classes(self) -> None:

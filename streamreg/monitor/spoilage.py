@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from streamreg.core.block import Block, joined
-from streamreg.core.linear import Linear
+from streamreg.core.classwise import Classwise, Fitted
 from streamreg.families.base import Family
+from streamreg.monitor.classes import losses
 from streamreg.monitor.holdout import CLEAR_EDGE, mean_edge
 
 _KEPT_ROWS, _FEWEST_KEPT = 256, 64
@@ -30,23 +31,25 @@ class Spoilage:
     def kept(self) -> Block | None:
         return _last_rows(joined(self._kept)) if self._kept else None
 
-    def is_spoiled(self, final: Linear, online: Linear, earlier: Iterable[Linear | None]) -> bool:
+    def is_spoiled(self, final: Fitted, online: Fitted, earlier: Iterable[Fitted | None]) -> bool:
         """Whether `final` has learned the last rows, and yet does clearly worse on them.
 
         It is compared with the online weights, and with its own `earlier` fits.
         """
-        rows, family = self.kept(), self.family
+        rows = self.kept()
         if rows is None or len(rows) < _FEWEST_KEPT:
             return self.was_spoiled
-        final_margins = final.margins(rows)
 
-        def beats_it(weights: Linear | None) -> bool:
-            if weights is None:
-                return False
-            edge = mean_edge(family.key, not family.has_classes, rows.target, weights.margins(rows), final_margins)
-            return edge > CLEAR_EDGE
+        def beats_it(weights: Fitted | None) -> bool:
+            return weights is not None and self._edge(weights, final, rows) > CLEAR_EDGE
 
         return beats_it(online) and any(map(beats_it, earlier))
+
+    def _edge(self, weights: Fitted, other: Fitted, rows: Block) -> float:
+        if isinstance(weights, Classwise) and isinstance(other, Classwise):
+            return float((losses(other, rows) - losses(weights, rows)).mean())
+        family = self.family
+        return mean_edge(family.key, not family.has_classes, rows.target, weights.margins(rows), other.margins(rows))
 
     def swap_classes(self) -> None:
         self._kept = [block.retarget(1 - block.target, block.weights) for block in self._kept]

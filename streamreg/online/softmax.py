@@ -1,18 +1,17 @@
 """A softmax learner's state: a logistic learner for each class, in order of arrival."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamreg.core import class_forecasts as cf
 from streamreg.core.block import Block
-from streamreg.core.class_forecasts import Outcomes, Pool
+from streamreg.core.class_forecasts import Pool
 from streamreg.core.classwise import Classwise
 from streamreg.core.forecasts import LateLabels
-from streamreg.core.linear import Linear
 from streamreg.core.simd import WIDTH
 from streamreg.online import fields as f
 from streamreg.online.bank import Bank
@@ -22,6 +21,19 @@ from streamreg.online.weights import Weights
 _NOTHING = np.empty((0, 0))
 _POOLED_AT_ONCE = 1 << 16  # forecasts of a class, for rows whose labels may be in the same block
 _SNAPSHOT_BYTES = 1 << 20
+_FOLLOWED_CLASSES = 32  # the first so many
+_GAIN = 24.0  # on `auto`'s rates; among several classes, each one's loss is flatter than among two
+
+
+class _Span(NamedTuple):
+    """Some rows, and their parts of the other arguments of `learn`."""
+
+    block: Block
+    watched: np.ndarray | None
+    ahead: np.ndarray | None
+    late: LateLabels | None
+    outcomes: np.ndarray
+    probabilities: np.ndarray
 
 
 class SoftmaxWeights:
@@ -35,13 +47,19 @@ class SoftmaxWeights:
         self.bank = bank
         self.counts = counts  # the weight that each class has had
         self.pool = Pool() if pool is None else pool
+        self._set_gain()
 
     @classmethod
-    def start(cls, logistic: Weights, classes: int = 2) -> "SoftmaxWeights":
-        """From a learner that has learned nothing. A fixed rate or a penalty would mean something else to one member."""
-        weights = cls(Bank([logistic]), np.zeros(2))
-        if classes > 2 or logistic.head[[f.LR, f.L1, f.L2]].any():
-            weights.add_classes(classes)
+    def of_logistic(cls, weights: Weights, counts: Sequence[float] = (0.0, 0.0)) -> "SoftmaxWeights":
+        """Go on from a learner whose positive class is the second."""
+        return cls(Bank([weights]), np.array(counts))
+
+    @classmethod
+    def start(cls, logistic: Weights) -> "SoftmaxWeights":
+        """From a learner that has learned nothing. A fixed rate or a penalty would mean something else to it alone."""
+        weights = cls.of_logistic(logistic)
+        if logistic.head[[f.LR, f.L1, f.L2]].any():
+            weights.add_classes(2)
         return weights
 
     def __copy__(self) -> "SoftmaxWeights":
@@ -68,10 +86,16 @@ class SoftmaxWeights:
             first = copy.copy(second)
             first.swap_classes()
             self.bank = Bank([first, second])
+            self._set_gain()
         while len(self.bank) < count:
             self.bank.add(_newcomer(self.lead, len(self.bank) + 1))
         self.counts = np.pad(self.counts, (0, len(self.bank) - len(self.counts)))
         self.pool.reserve(len(self.bank))
+
+    def _set_gain(self) -> None:
+        if not self.is_logistic:
+            for member in self.bank.members:
+                member.head[f.GAIN] = _GAIN
 
     def learn(
         self,
@@ -79,32 +103,29 @@ class SoftmaxWeights:
         watched: np.ndarray | None = None,
         ahead: np.ndarray | None = None,
         late: LateLabels | None = None,
-        outcomes: Outcomes | None = None,
+        outcomes: np.ndarray | None = None,
         probabilities: np.ndarray | None = None,
     ) -> np.ndarray:
-        """As `Weights.learn`. `probabilities` gets a row for each row that is predicted, as far as it has columns.
+        """As `Weights.learn`, but `watched` and `ahead` get the probability of each row's own class.
 
-        `watched` and `ahead` are probabilities of each row's own class. But while `is_logistic`, they and the
-        predictions are those of the second class, and there are no `outcomes`.
+        While `is_logistic`, a prediction is the probability of the second class, and `outcomes` stay as they are.
+        `probabilities` gets a row for each prediction, as far as it has columns.
         """
         predictions = np.empty(len(block))
         labels = np.where(np.isfinite(block.target) & (block.row_weights() > 0), block.target, 0.0)
         for rows in self._spans(labels, late is not None):
-            part, known = block.take(rows), len(self.counts)
+            known = len(self.counts)
             if (needed := int(labels[rows.start]) + 1) > known:
                 self.add_classes(needed)
-            its_late = late and late.part(rows.start, rows.stop)
-            its_watched, its_ahead = (None if array is None else array[rows] for array in (watched, ahead))
-            its_probabilities = _NOTHING if probabilities is None else probabilities[rows]
-            if self.is_logistic:
-                predictions[rows] = self.lead.learn(part, its_watched, its_ahead, its_late)
-                self._note_logistic(part, predictions[rows], its_probabilities)
-                continue
-            with self.lead.pointed_at(part, its_watched, its_ahead, its_late) as out:
-                scored = self._run(part, its_late, known, its_probabilities)
-            predictions[rows] = out
-            for whole, values in zip(outcomes or (), scored, strict=False):
-                whole[rows] = values
+            span = _Span(
+                block.take(rows),
+                None if watched is None else watched[rows],
+                None if ahead is None else ahead[rows],
+                late and late.part(rows.start, rows.stop),
+                _NOTHING if outcomes is None else outcomes[rows],
+                _NOTHING if probabilities is None else probabilities[rows],
+            )
+            predictions[rows] = self._run_logistic(span) if self.is_logistic else self._run(span, known)
         return predictions
 
     def _spans(self, labels: np.ndarray, is_late: bool) -> Iterator[slice]:
@@ -115,26 +136,33 @@ class SoftmaxWeights:
             starts.update(range(0, len(labels), _POOLED_AT_ONCE // int(highest[-1] + 1)))
         return (slice(start, end) for start, end in pairwise(sorted(starts)))
 
-    def _note_logistic(self, block: Block, predictions: np.ndarray, probabilities: np.ndarray) -> None:
-        weights = block.row_weights()
-        self.counts += [weights[block.target == label].sum() for label in (0, 1)]
+    def _run_logistic(self, span: _Span) -> np.ndarray:
+        block, watched, ahead, late, _, probabilities = span
+        second = self.lead.learn(block, watched, ahead, late)
+        weights, is_first = block.row_weights(), block.target == 0
+        self.counts += weights[is_first].sum(), weights[block.target == 1].sum()
+        for chances in watched, ahead:
+            if chances is not None:
+                chances[is_first] = 1 - chances[is_first]
         if probabilities.size:
             probabilities[:] = 0.0
-            probabilities[:, :2] = np.column_stack([1 - predictions, predictions])[:, : probabilities.shape[1]]
+            probabilities[:, :2] = np.column_stack([1 - second, second])[:, : probabilities.shape[1]]
+        return second
 
-    def _run(self, block: Block, late: LateLabels | None, known: int, probabilities: np.ndarray) -> np.ndarray:
-        """The rows that the lead is pointed at. Returns their `Outcomes`."""
-        outcomes, has_label = np.full((3, len(block)), np.nan), np.isfinite(block.target)
+    def _run(self, span: _Span, known: int) -> np.ndarray:
+        block, watched, ahead, late, outcomes, probabilities = span
+        has_label, bank = np.isfinite(block.target), self.bank
         if late is not None:
             waiting = late.origins[~has_label]
             late.forecasts[waiting, cf.CELL] = self.pool.take(len(waiting))
-        self.bank.follow_lead(block.layout.zeroed)
-        run_softmax(self.lead.call, self.bank.calls, self.counts, known, self.pool.cells, outcomes, probabilities)
-        if self.lead.call[f.DIVERGED_AT] >= 0:
-            raise self.lead.diverged()
+        with bank.lead.pointed_at(block, watched, ahead, late) as predictions:
+            bank.follow_lead(block.layout.zeroed)
+            run_softmax(bank.lead.call, bank.calls, self.counts, known, self.pool.cells, outcomes, probabilities)
+        if bank.lead.call[f.DIVERGED_AT] >= 0:
+            raise bank.lead.diverged()
         if late is not None:
             self.pool.release(cf.cells_of(late.forecasts[late.origins[has_label]]))
-        return outcomes
+        return predictions
 
     def run_row(self, call: np.ndarray, label: float, weight: float, probabilities: np.ndarray) -> float:
         """As `Weights.run`, for the call of a `RowBuffer` on the lead. `probabilities` has one row."""
@@ -148,14 +176,23 @@ class SoftmaxWeights:
         self.bank.follow_lead()
         return run_softmax(call, self.bank.calls, self.counts, known, self.pool.cells, _NOTHING, probabilities)
 
-    def linear(self, slot_columns: int = 0, **options: Any) -> Classwise:
-        """As `Weights.linear`."""
-        classes = [member.linear(slot_columns, **options) for member in self.bank.readable()]
-        return of_logistic(classes[0]) if self.is_logistic else Classwise(classes)
+    def linear(
+        self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None, tracking: bool = False
+    ) -> Classwise:
+        """As `Weights.linear`. With `levels`, it keeps to the first classes too."""
+        members = self.bank.readable()[: None if levels is None else _FOLLOWED_CLASSES]
+        classes = [member.linear(slot_columns, ended=ended, levels=levels, tracking=tracking) for member in members]
+        return Classwise.of_logistic(classes[0], 1) if self.is_logistic else Classwise(classes)
 
-    def snapshot(self) -> "SoftmaxWeights | None":
-        size = len(self.bank) * (self.lead.levels.nbytes + self.lead.dense.nbytes) + self.pool.cells.nbytes
-        return copy.copy(self) if size <= _SNAPSHOT_BYTES else None
+    def snapshot(self) -> dict[str, Any] | None:
+        if len(self.bank) * (self.lead.levels.nbytes + self.lead.dense.nbytes) + self.pool.cells.nbytes > _SNAPSHOT_BYTES:
+            return None
+        members = [member.snapshot() for member in self.bank.members]
+        return {"members": members, "counts": self.counts.copy(), "pool": copy.copy(self.pool)}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "SoftmaxWeights":
+        return cls(Bank(list(map(Weights.restored, state["members"]))), state["counts"], state["pool"])
 
     def follows_order(self) -> bool:
         return any(member.follows_order() for member in self.bank.members)
@@ -171,12 +208,6 @@ class SoftmaxWeights:
 
 # All members have learned the same rows.
 _OF_ANY_MEMBER = frozenset(["rows", "width", "levels", "scales", "unlearned_slots", "clipped", "diverged"])
-
-
-def of_logistic(weights: Linear) -> Classwise:
-    """The same model of two classes, given the log-odds of the second."""
-    half = Linear(weights.intercept / 2, weights.dense / 2, weights.missing / 2, weights.slot / 2, weights.unseen / 2)
-    return Classwise([half.negated(), half])
 
 
 def _shrink(weights: Weights, factor: float) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 
 from streamreg.core import class_forecasts as cf
 from streamreg.core import forecasts as fc
+from streamreg.core.class_forecasts import base_rate
 from streamreg.core.jit import inline, kernel
-from streamreg.core.simd import WIDTH, Pointer, clamp, floats_at, int64s_at, shift
+from streamreg.core.simd import WIDTH, clamp, floats_at, int64s_at
 from streamreg.online import fields as f
 from streamreg.online.bank import room_for_row, select_row, step
 
@@ -20,12 +21,6 @@ _MARGINS, _ODDS, _OFFSETS, _EARLIER = range(4)
 # `scalars` has what one call of the step reads and writes, and then a forecast.
 _TARGET, _OFFSET, _PREDICTION, _WATCHED, _AHEAD, _ORIGIN, _FORECAST = range(7)
 _LEAST, _MOST = 1e-300, 1 - 2.0**-53  # probabilities that have a finite logit
-
-
-@inline
-def base_rate(share: float, rows: float, classes: int) -> float:
-    """Of a class that had this share of so many rows, with half a row more for each class."""
-    return (share * rows + 0.5) / (rows + 0.5 * classes)
 
 
 @inline
@@ -101,16 +96,6 @@ def _outcome(kept: np.ndarray, label: int) -> tuple[float, float, float]:
 
 
 @inline
-def _from_logistic(forecast: Pointer, kept: np.ndarray) -> None:
-    """For a row that was predicted while there were two classes. Its lanes tell nothing of today's."""
-    kept[:] = 0.0
-    rows, second = forecast[fc.SCORED_ROWS], forecast[fc.PREDICTION]
-    kept[0, fc.PREDICTION], kept[1, fc.PREDICTION], kept[0, fc.KNOWN_ROWS] = 1 - second, second, rows
-    kept[1, cf.BASE_RATE] = base_rate(forecast[fc.MEAN_TARGET], rows, 2)
-    kept[0, cf.BASE_RATE] = 1 - kept[1, cf.BASE_RATE]
-
-
-@inline
 def _learn(
     calls: np.ndarray, one: np.ndarray, scalars: np.ndarray, work: np.ndarray, label: int, late: int
 ) -> tuple[float, bool]:
@@ -177,16 +162,14 @@ def run_softmax(
             if origin >= 0:
                 forecasts[origin * fc.FIELDS + fc.PREDICTION] = likeliest
         elif not cell:
-            _from_logistic(shift(forecasts, origin * fc.FIELDS), kept)
+            kept[:] = 0.0  # it was predicted by one learner, which tells nothing of these
         known = len(calls)
         if not (abs(y) < np.inf and w > 0):
             continue
 
         label = int(y)
-        if outcomes.size:
-            outcomes[0, i], outcomes[1, i], outcomes[2, i] = _outcome(kept, label)
-        if is_late and not cell:
-            kept[0, fc.KNOWN_ROWS] = 0  # so that no mix is judged on it
+        if outcomes.size and (cell or not is_late):
+            outcomes[i, cf.CHANCE], outcomes[i, cf.BASE_CHANCE], outcomes[i, cf.HIT] = _outcome(kept, label)
         counts[label] += w
         one[f.AT_AHEAD] = _at(scalars, _AHEAD) if rows[f.AT_AHEAD] else 0
         watched, has_diverged = _learn(calls, one, scalars, work, label, _at(kept, 0) if is_late else 0)
