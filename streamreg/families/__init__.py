@@ -18,10 +18,12 @@ FAMILIES = _discover()
 # What --model takes in `solve`, and in `fit`.
 BY_NAME = {family.name: family for family in FAMILIES}
 BY_LEARNER = {learner: family for family in FAMILIES for learner in family.learners}
-LINEAR, LOGISTIC = BY_NAME["linear"], BY_NAME["logistic"]
+LINEAR, LOGISTIC, SOFTMAX = BY_NAME["linear"], BY_NAME["logistic"], BY_NAME["softmax"]
 METRIC_LABELS = {family.scores.metric: family.scores.label for family in FAMILIES}
 
 
-def default(has_classes: bool) -> Family:
+def default(has_classes: bool, is_multiclass: bool = False) -> Family:
     """The family for a target, when none was asked for."""
+    if is_multiclass:
+        return SOFTMAX
     return LOGISTIC if has_classes else LINEAR

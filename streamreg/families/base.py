@@ -40,6 +40,7 @@ class Family:
     parameter = 0.0
     link = "identity"
     has_classes = False
+    is_multiclass = False  # whether each class has a margin, so that the weights are a `Classwise`
     target_range = (-math.inf, math.inf)  # a target outside it makes a bad row
     scores: Scores = ErrorScores()
     reported_factor = 2.0  # the reported loss over the one that is minimised, as for the MSE or a deviance

@@ -1,9 +1,16 @@
-"""The two classes of a logistic model."""
+"""The classes of a target: two for a logistic model, or more for softmax."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from streamreg.core import limits
+from streamreg.core.classwise import Classes
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.sources import spelling
+
+_STRAY_SHARE = 0.05  # of the rows
+_YES_AND_NO = ({"1", "0"}, {"1", "-1"}, {"y", "n"}, {"t", "f"})
 
 
 def _identity(label: str) -> str:
@@ -31,6 +38,24 @@ def _sorts_after(label: str, other: str) -> bool:
     return number > other_number
 
 
+def usual_labels(counts: Mapping[str, int]) -> list[str] | None:
+    """Of a yes/no or numeric target, given the rows of each label. Any others are slips, and no further classes.
+
+    None for a target of names or of whole-number codes.
+    """
+    rows = sum(counts.values())
+    for pair in _YES_AND_NO:
+        answers = [label for label in counts if _identity(label) in pair]
+        if answers and sum(map(counts.__getitem__, answers)) >= (1 - _STRAY_SHARE) * rows:
+            return answers
+    numbers = {label: number for label in counts if label[-1].isdigit() and (number := _as_number(label)) is not None}
+    has_fractions = not all(number.is_integer() for number in numbers.values())
+    has_words = not all(any(map(str.isdigit, label)) for label in counts)  # 3+ is a code
+    if 2 * sum(map(counts.__getitem__, numbers)) > rows and (has_fractions or has_words):
+        return list(numbers)
+    return None
+
+
 @dataclass
 class Labels:
     wanted: str | None  # as the positive class
@@ -38,25 +63,41 @@ class Labels:
     is_open: bool = False  # whether there may be more than two
     order: list[str] = field(default_factory=list)  # of an ordered category
     keeps_case: bool = False  # whether AA and aa are two classes
+    is_softmax: bool = False  # whether that model was asked for, however few the classes
+    most: float = limits.CLASSES
+    _indices: dict[str, int] = field(default_factory=dict, repr=False, compare=False)  # of the names, by their keys
+
+    @property
+    def is_multiclass(self) -> bool:
+        return self.is_softmax or len(self.names) > 2
 
     @property
     def is_complete(self) -> bool:
         return len(self.names) >= 2 and not self.is_open
 
+    def _key(self, label: str) -> str:
+        return label if self.keeps_case else _identity(label)
+
     def index(self, label: str) -> int | None:
-        if self.keeps_case:
-            return self.names.index(label) if label in self.names else None
-        identity = _identity(label)
-        for k, name in enumerate(self.names):
-            if _identity(name) == identity:
-                return k
-        return None
+        if len(self._indices) != len(self.names):
+            self._indices = {self._key(name): k for k, name in reversed(list(enumerate(self.names)))}
+        return self._indices.get(self._key(label))
+
+    def keep_case(self) -> None:
+        self.keeps_case, self._indices = True, {}
 
     def meet(self, labels: list[str], target: str) -> None:
-        """Take the first two classes among these labels of the column `target`."""
+        """Take the new classes among these labels of the column `target`, as far as there is room."""
         for label in labels:
-            if label and not self.is_complete and self.index(label) is None:
-                self.names.append(label)
+            if not label or self.is_complete or self.index(label) is not None:
+                continue
+            if len(self.names) >= self.most:
+                raise StreamregError(
+                    f"{excerpt(target)} has more than {self.most:,} different labels, which is the limit on classes; "
+                    "it may be an identifier, an amount or free text, and no target"
+                )
+            self._indices[self._key(label)] = len(self.names)
+            self.names.append(label)
         if len(self.names) == 2 and self.wanted is not None and self.index(self.wanted) is None:
             raise StreamregError(
                 f"--positive is {excerpt(self.wanted)}, but the classes of {excerpt(target)} are "
@@ -79,11 +120,24 @@ class Labels:
             return 0
         return 1
 
+    def classes(self) -> Classes:
+        """They sort as their ordered category does, or else by value if all are numbers, or else as text."""
+        keys: list[Any] = [_as_number(name) for name in self.names]
+        if set(self.names) <= set(self.order):
+            keys = [self.order.index(name) for name in self.names]
+        elif None in keys:
+            keys = [(name.casefold(), name) for name in self.names]
+        return Classes(list(self.names), sorted(range(len(keys)), key=keys.__getitem__))
+
     def agrees_with(self, other: "Labels") -> bool:
         """Whether both have the same positive class and the same negative one, however they are spelt."""
+        if self.is_multiclass or other.is_multiclass:  # a row of a class that either lacks is not scored
+            return self.is_multiclass == other.is_multiclass
         pairs = zip(self.summary().values(), other.summary().values(), strict=True)
         return all(_identity(ours or "") == _identity(theirs or "") for ours, theirs in pairs)
 
-    def summary(self) -> dict[str, str | None]:
+    def summary(self) -> dict[str, Any]:
+        if self.is_multiclass:
+            return {"labels": [self.names[index] for index in self.classes().order]}
         names: list[str | None] = [*self.names, None, None]
         return {"negative": names[1 - self.positive], "positive": names[self.positive]}
