@@ -1,6 +1,6 @@
 """A linear model in the user's units. Learners and solvers both give one, and all predictions use it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from streamreg.core.block import Block
 from streamreg.core.jit import kernel
 from streamreg.core.simd import floats_at
-from streamreg.core.terms import Term
+from streamreg.core.terms import Term, by_name, wide_levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +23,14 @@ class Linear:
         values = getattr(self, term.kind)
         return float(values[term.position]) if term.position < len(values) else 0.0
 
-    def named(self, terms: Iterable[Term]) -> dict[str, float]:
-        return {term.name: self[term] for term in terms}
+    def named(self, terms: Iterable[Term]) -> Mapping[str, float]:
+        """A dict, unless there are wide columns."""
+        wide = [(levels, self.of_slots(levels.slots)) for levels in wide_levels(terms)]
+        return by_name({term.name: self[term] for term in terms}, wide)
+
+    def of_slots(self, slots: np.ndarray) -> np.ndarray:
+        """Slots that came after the model was fitted have 0."""
+        return np.append(self.slot, 0.0).take(slots, mode="clip")
 
     def towards(self, other: "Linear", fraction: float) -> "Linear":
         """The model part of the way from this one to `other`, which may have more terms."""

@@ -1,8 +1,15 @@
 """The names of a model's coefficients."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+import numpy as np
+
+from streamreg.core.named import NamedValues, large_strings, taken
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass
@@ -16,6 +23,69 @@ class Term:
     baseline: bool = False  # an unpenalised exact fit leaves it out
     group: int = -1  # for a slot, its categorical column
     is_sparse: bool = False  # whether its slot has a value in each row, and is no level
+
+
+@dataclass(frozen=True, eq=False)
+class LevelTerms:
+    """The terms of one categorical column, as arrays in the order of a table."""
+
+    names: "pa.Array"  # of large strings
+    slots: np.ndarray
+    baseline: np.ndarray  # a mask of those that an unpenalised exact fit leaves out
+    origin: str
+    group: int
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def take(self, places: np.ndarray) -> "LevelTerms":
+        """Those at these places, or under this mask."""
+        places = np.flatnonzero(places) if places.dtype == bool else places
+        return replace(self, names=taken(self.names, places), slots=self.slots[places], baseline=self.baseline[places])
+
+    def listed(self) -> list[Term]:
+        parts = zip(self.names.to_pylist(), self.slots.tolist(), self.baseline.tolist(), strict=True)
+        return [Term(name, "slot", slot, self.origin, is_baseline, self.group) for name, slot, is_baseline in parts]
+
+
+class Terms(list[Term]):
+    """A list of terms, and beside it the columns that have too many levels for an object each."""
+
+    def __init__(self, listed: Iterable[Term] = (), wide: Iterable[LevelTerms] = ()) -> None:
+        super().__init__(listed)
+        self.wide = list(wide)
+
+
+def wide_levels(terms: Iterable[Term]) -> list[LevelTerms]:
+    return terms.wide if isinstance(terms, Terms) else []
+
+
+def every_term(terms: Iterable[Term]) -> list[Term]:
+    """With an object for each level, whatever that takes."""
+    return [*terms, *(term for levels in wide_levels(terms) for term in levels.listed())]
+
+
+def split_off(terms: list[Term], group: int) -> tuple[list[Term], LevelTerms]:
+    """The listed terms of all other columns, and one categorical column's as arrays, whichever form it had."""
+    others = [term for term in terms if term.group != group]
+    for levels in wide_levels(terms):
+        if levels.group == group:
+            return others, levels
+    own = [term for term in terms if term.group == group]
+    names = large_strings([term.name for term in own])
+    slots = np.array([term.position for term in own], np.int64)
+    baseline = np.array([term.baseline for term in own], bool)
+    return others, LevelTerms(names, slots, baseline, own[0].origin if own else "", group)
+
+
+def by_name(listed: dict[str, float], wide: Sequence[tuple[LevelTerms, np.ndarray]]) -> Mapping[str, float]:
+    """These values, and then a value for each level of the wide columns. Without any, it is that dict."""
+    if not wide:
+        return listed
+    import pyarrow as pa
+
+    names = pa.concat_arrays([large_strings(list(listed)), *(levels.names for levels, _ in wide)])
+    return NamedValues(names, np.concatenate([list(listed.values()), *(values for _, values in wide)]))
 
 
 class PenaltyPath(TypedDict):

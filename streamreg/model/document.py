@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from streamreg.core import named
 from streamreg.core.checks import require, shaped
 
 Document = dict[str, Any]
@@ -24,3 +26,18 @@ def array(values: Any, dtype: type = np.float64, shape: tuple[int, ...] | None =
     made: np.ndarray = np.array(values, dtype, order="C")
     require(shaped(made, shape or (len(made),), dtype))
     return made
+
+
+def write_texts(texts: pa.Array) -> Document:
+    """A list of texts that is too long for JSON."""
+    starts, utf8 = named.buffers(texts)
+    return {"starts": starts - starts[0], "utf8": utf8[starts[0] :]}
+
+
+def read_texts(document: Document | list[str]) -> pa.Array:
+    """Either form of a list of texts, as large strings."""
+    if isinstance(document, list):
+        return named.large_strings(document)
+    texts = named.from_buffers(array(document["starts"], np.int64), array(document["utf8"], np.uint8))
+    texts.validate(full=True)
+    return texts
