@@ -93,7 +93,7 @@ def test_one_text_and_a_column_of_texts_have_the_same_names():
     texts = [*map("".join, itertools.product(parts, repeat=4)), *(f"{space}7.0{space}" for space in spaces)]
     texts += [word.upper() for word in spelling.MISSING]
     one_by_one = [levels.level_name(text, spelling.MISSING) for text in texts]
-    assert levels.level_names(pa.array(texts), spelling.MISSING) == one_by_one
+    assert levels.level_names(pa.array(texts), spelling.MISSING).to_pylist() == one_by_one
 
 
 @pytest.mark.parametrize("settings", [{}, {"lr": 0.01, "standardize": False}])

@@ -66,6 +66,18 @@ class _Items(ItemsView[str, float]):
         return zip(self._mapping, self._mapping.values(), strict=True)
 
 
+def selected(values: Mapping[str, float], names: "pa.Array") -> dict[str, float]:
+    """The values of those of these names that have one, in their order."""
+    if isinstance(values, NamedValues):
+        import pyarrow.compute as pc
+
+        places = pc.indices_nonzero(pc.is_in(values.names, names))
+        values = dict(
+            zip(values.names.take(places).to_pylist(), values.array[places.to_pylist()].tolist(), strict=True)
+        )
+    return {name: values[name] for name in names.to_pylist() if name in values}
+
+
 def large_strings(words: list[str]) -> "pa.Array":
     """`pa.array` would import pandas, which takes longer than a small fit."""
     encoded = [word.encode(errors="replace") for word in words]

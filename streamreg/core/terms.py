@@ -55,6 +55,15 @@ class Terms(list[Term]):
         super().__init__(listed)
         self.wide = list(wide)
 
+    @property
+    def size(self) -> int:
+        return len(self) + sum(map(len, self.wide))
+
+    def names(self) -> "pa.Array":
+        import pyarrow as pa
+
+        return pa.concat_arrays([large_strings([term.name for term in self]), *(levels.names for levels in self.wide)])
+
 
 def wide_levels(terms: Iterable[Term]) -> list[LevelTerms]:
     return terms.wide if isinstance(terms, Terms) else []

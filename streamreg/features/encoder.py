@@ -1,24 +1,29 @@
 """The part of encoding that remembers: which slot each level has, and which dense column each term."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.named import large_strings, taken
 from streamreg.core.sparse import SparseRows
-from streamreg.core.terms import Design, Term
+from streamreg.core.terms import Design, LevelTerms, Term, Terms, every_term
 from streamreg.features import casing, kinds
+from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.factors import Factor
 from streamreg.features.keys import SparseTerms
 from streamreg.features.levels import JOINER, Levels
-from streamreg.features.naming import OrderedLevel, dense_names, names_at_level, ordered_levels, recipe_name
+from streamreg.features.naming import dense_names, level_order, names_at_level, names_of_levels, recipe_name
 from streamreg.features.parse import Parsed
 from streamreg.features.schema import Schema
 from streamreg.features.screen import Screen
@@ -44,16 +49,21 @@ class Encoder:
     schema: Schema
     layout: Layout = field(default_factory=Layout)
     dense: dict[str, int] = field(default_factory=dict)  # the terms in order of arrival, with the rows that lacked each
-    levels: dict[str, Levels] = field(default_factory=dict)  # by recipe
+    levels: dict[str, ColumnLevels] = field(default_factory=dict)  # by recipe
     slopes: dict[str, list[str]] = field(default_factory=dict)  # for each recipe of levels times numbers, those met
     outside: dict[str, int] = field(default_factory=dict)  # the rows beyond each spline's bounds
     screen: Screen = field(default_factory=Screen)  # for the codes of a feed
     respelt: dict[str, dict[str, str]] = field(default_factory=dict)  # by recipe, spellings that this run gave a slope
     sparse: Levels = field(default_factory=lambda: Levels({}, case=casing.NEVER))  # the slots of sparse terms
     rows: int = 0  # that have been counted, all of which lack a column that comes later
+    may_widen: bool = True  # whether one column may name more levels than the others, as an exact fit needs
 
     def __post_init__(self) -> None:
+        self._level_terms: dict[str, tuple[tuple[int, ...], LevelTerms]] = {}  # by recipe, the last that were made
         self.adopt(self.schema)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_level_terms": {}}
 
     def copy(self) -> "Encoder":
         """Schemas and layouts are replaced and never changed, so they can be shared."""
@@ -80,7 +90,7 @@ class Encoder:
             elif not all(categorical):
                 self.slopes.setdefault(name, [])
             elif name not in self.levels:
-                self.levels[name] = Levels.start(self.layout, schema.case_rule(recipe))
+                self.levels[name] = ColumnLevels.start(self.layout, schema.case_rule(recipe))
                 self.levels[name].missing = self.rows
 
     def _new_layout(self) -> Layout:
@@ -111,10 +121,11 @@ class Encoder:
         """Each row's slot in each categorical recipe, or -1 where it has none."""
         layout = self._new_layout() if grow else None
         slots = np.empty((len(self.levels), len(parsed.block)), np.int32)
+        counts = {name: len(levels) for name, levels in self.levels.items()}
         for recipe_slots, (name, levels) in zip(slots, self.levels.items(), strict=True):
-            missing_slot = levels.slots[""]
+            missing_slot = levels.missing_slot
             if coded := parsed.levels.get(name):
-                slot_of_code = levels.find(coded.names, layout)
+                slot_of_code = levels.find(coded.texts, layout, partial(self._is_only_wide, name, parsed, counts))
                 slot_of_code.take(coded.codes, out=recipe_slots, mode="clip")
             else:
                 recipe_slots[:] = missing_slot
@@ -123,6 +134,23 @@ class Encoder:
         if layout is not None:
             self.layout = layout
         return slots
+
+    def _is_only_wide(self, name: str, parsed: Parsed, counts: dict[str, int], code: int) -> bool:
+        """Whether, up to the first row of this code, no other column has more levels than an exact fit takes beside it.
+
+        `counts` are the columns' levels before these rows. It goes by the row, so that chunks make no difference.
+        """
+        other_counts = {other: count for other, count in counts.items() if other != name}
+        if not self.may_widen or any(count > limits.TERMS for count in other_counts.values()):
+            return False
+        row = int(np.argmax(parsed.levels[name].codes == code))
+        for other in other_counts.keys() & parsed.levels.keys():
+            levels = self.levels[other]
+            earlier = levels.table.names()[: counts[other] + 1]  # with "missing"
+            met = pa.concat_arrays([earlier, parsed.levels[other].take(np.arange(row + 1)).texts])
+            if len(levels.forms(met).unique()) - 1 > limits.TERMS:
+                return False
+        return True
 
     def _sparse_rows(self, terms: SparseTerms, grow: bool) -> SparseRows:
         if grow:
@@ -214,7 +242,7 @@ class Encoder:
         """The categorical column of each slot, or -1 for a sparse term."""
         columns = np.full(self.layout.slot_count, -1, np.intp)
         for column, levels in enumerate(self.levels.values()):
-            columns[list(levels.slots.values())] = column
+            columns[levels.table.values()] = column
             if levels.hashed >= 0:
                 columns[levels.hashed : levels.hashed + limits.HASHED_LEVELS] = column
         return columns
@@ -226,7 +254,7 @@ class Encoder:
             for name, gaps in zip(self.dense, block.gaps.tolist(), strict=False):
                 self.dense[name] += gaps
         for levels, slots in zip(self.levels.values(), block.slots, strict=False):
-            levels.missing += int(np.count_nonzero(slots == levels.slots[""]))
+            levels.missing += int(np.count_nonzero(slots == levels.missing_slot))
 
     def missing(self) -> dict[str, int]:
         counts = self.dense | {name: levels.missing for name, levels in self.levels.items()}
@@ -236,7 +264,7 @@ class Encoder:
         is_plain = not self.levels and not self.schema.sparse and list(self.dense) == self.schema.features
         labels = self.schema.labels
         classes = None if labels is None else list(labels.summary().values())
-        return Design(self.terms(), list(self.dense) if is_plain else None, classes)
+        return Design(every_term(self.terms()), list(self.dense) if is_plain else None, classes)
 
     def left_out(self) -> dict[str, str]:
         empty = [name for name in self.schema.features if self.schema.kinds[name] == kinds.UNKNOWN]
@@ -244,7 +272,7 @@ class Encoder:
 
     def widest(self) -> str:
         """What brings the most terms, in words."""
-        sizes = {name: len(levels.slots) for name, levels in self.levels.items()}
+        sizes = {name: len(levels.table) for name, levels in self.levels.items()}
         if len(self.sparse.slots) > max([len(self.dense), *sizes.values()]):
             return f"the records' rare keys make at least {len(self.sparse.slots):,}"
         if max(sizes.values(), default=0) < len(self.dense):
@@ -252,12 +280,34 @@ class Encoder:
         name = max(sizes, key=sizes.__getitem__)
         return f"column {excerpt(name)} has at least {sizes[name] - 1:,} levels"
 
-    def terms(self, below: int | None = None) -> list[Term]:
-        """All terms, in the order in which the features were given. Hashed levels have none.
+    def terms(self, below: int | None = None) -> Terms:
+        """All terms, in the order in which the features were given, and wide columns last. Hashed levels have none.
 
         `below` keeps to the levels with the lowest slots, for a quick look at a wide model.
         """
         return _TermList(self, below).build()
+
+    def absorbed(self) -> dict[str, int]:
+        """The number of levels of each fixed effect."""
+        names = [recipe_name(recipe) for recipe in self.schema.recipes if recipe[0].options.get("absorbed")]
+        return {name: len(self.levels[name]) + bool(self.levels[name].missing) for name in names}
+
+    def table_terms(self, long: float = math.inf, most_levels: int | None = None) -> Terms:
+        """The terms but for fixed effects. If there are more than `long`, numeric ones come before levels.
+
+        With `most_levels`, that many of a wide column's are listed, and no others.
+        """
+        absorbed = self.absorbed()
+        left_out = {group for group, name in enumerate(self.levels) if name in absorbed}
+        terms = self.terms()
+        listed = [term for term in terms if term.group not in left_out]
+        wide = [levels for levels in terms.wide if levels.group not in left_out]
+        if wide or len(listed) > long:
+            slopes = {name for name, origin in self.dense_origins().items() if origin.level is not None}
+            listed.sort(key=lambda term: (term.kind == "slot", term.name in slopes))
+        if most_levels is None:
+            return Terms(listed, wide)
+        return Terms(every_term(Terms(listed, [levels.take(np.arange(len(levels))[:most_levels]) for levels in wide])))
 
     def join(self, other: "Encoder", rows: tuple[int, int]) -> Placement:
         """Grow both to the same columns, and this one to all levels. `rows` are the rows that each has seen."""
@@ -294,8 +344,13 @@ class Encoder:
         slots = np.zeros(other.layout.slot_count, np.int64)
         for name, theirs in other.levels.items():
             ours = self.levels[name]
-            slots[list(theirs.slots.values())] = ours.find(list(theirs.slots), self.layout)
-            ours.find(theirs.spellings, self.layout)
+            slots[theirs.table.values()] = ours.find(theirs.table.names(), self.layout)
+            ours.find(large_strings(theirs.spellings), self.layout)
+            if max(ours.hashed, theirs.hashed) >= 0:
+                raise StreamregError(
+                    f"an exact fit takes one column of up to {limits.WIDE_LEVELS:,} levels beside {limits.TERMS:,} "
+                    f"other terms, and {self.widest()}; leave some out with --drop, or use streamreg fit"
+                )
             ours.missing += theirs.missing
         slots[list(other.sparse.slots.values())] = self.sparse.find(list(other.sparse.slots), self.layout)
         return slots
@@ -313,8 +368,9 @@ class _TermList:
         self.margins = {frozenset(factor.label for factor in recipe) for recipe in self.schema.recipes}
         self.has_constant = self.schema.intercept
         self.terms: dict[tuple[str, str], Term] = {}  # by kind and name, since two recipes may make the same term
+        self.wide: list[LevelTerms] = []
 
-    def build(self) -> list[Term]:
+    def build(self) -> Terms:
         for recipe in filter(self.schema.is_ready, self.schema.recipes):
             name = recipe_name(recipe)
             origin = JOINER.join(sorted({column for factor in recipe for column in factor.columns}))
@@ -322,32 +378,41 @@ class _TermList:
                 self._add_slots(recipe, name, origin)
                 self.has_constant = True  # its levels add up to one
             elif name in self.encoder.slopes:
-                for level in self._ordered(recipe, self.encoder.slopes[name]):
-                    for term in names_at_level(self.schema, recipe, level.name):
-                        self._add_dense(term, origin, level.name, level.is_baseline)
+                self._add_slopes(recipe, self.encoder.slopes[name], origin)
             else:
                 for term in dense_names(recipe):
                     self._add_dense(term, origin)
         for name, slot in islice(self.encoder.sparse.slots.items(), self.below):
             if self.below is None or slot < self.below:
                 self.terms["slot", name] = Term(name, "slot", slot, name, is_sparse=True)
-        return list(self.terms.values())
+        return Terms(self.terms.values(), self.wide)
 
-    def _ordered(self, recipe: list[Factor], levels: list[str]) -> list[OrderedLevel]:
-        return ordered_levels(self.schema, recipe, levels, self.margins, self.has_constant)
+    def _add_slopes(self, recipe: list[Factor], levels: list[str], origin: str) -> None:
+        order = level_order(self.schema, recipe, large_strings(levels), self.margins, self.has_constant)
+        for place, is_baseline in zip(order.places.tolist(), order.baseline.tolist(), strict=True):
+            for term in names_at_level(self.schema, recipe, levels[place]):
+                self._add_dense(term, origin, levels[place], is_baseline)
 
     def _add_slots(self, recipe: list[Factor], name: str, origin: str) -> None:
-        levels = self.encoder.levels[name]
-        known = list(levels.slots)
-        if self.below is not None:
-            known = [level for level in known[: self.below] if levels.slots[level] < self.below]
-        for level, is_baseline in self._ordered(recipe, known):
-            if level == "" and not levels.missing:
-                continue
-            for term in names_at_level(self.schema, recipe, level):
-                self.terms["slot", term] = Term(
-                    term, "slot", levels.slots[level], origin, is_baseline, self.groups[name]
-                )
+        levels, made = self.encoder.levels[name], self.encoder._level_terms
+        slots = levels.table.values()
+        first = 0 if levels.missing else 1
+        end = len(slots) if self.below is None else int(np.searchsorted(slots, np.int32(self.below)))
+        key = first, end, self.has_constant, len(self.margins)
+        if name in made and made[name][0] == key:
+            terms = made[name][1]
+        else:
+            names = levels.table.names()[first:end]
+            order = level_order(self.schema, recipe, names, self.margins, self.has_constant)
+            term_names = names_of_levels(recipe, taken(names, order.places))
+            ordered_slots = slots[first:end][order.places].astype(np.int64)
+            terms = LevelTerms(term_names, ordered_slots, order.baseline, origin, self.groups[name])
+            if self.below is None:
+                made[name] = key, terms
+        if end - 1 > limits.TERMS:
+            self.wide.append(terms)
+        else:
+            self.terms.update((("slot", term.name), term) for term in terms.listed())
 
     def _add_dense(self, name: str, origin: str, level: str = "", is_baseline: bool = False) -> None:
         position = self.positions[name]

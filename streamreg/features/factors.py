@@ -55,6 +55,7 @@ class Options(TypedDict, total=False):
     """A factor's settings: those from the formula, and those that `Factor.settle` adds."""
 
     base: str  # C; the level that the others are measured from
+    absorbed: bool  # a fixed effect, written after |, whose levels tables leave out
     degree: int  # poly and bs
     raw: bool  # poly; accepted, as R has it, but only if true
     df: int  # bs

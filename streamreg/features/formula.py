@@ -58,11 +58,11 @@ class Formula:
 def parse(text: str) -> Formula:
     import formulaic
 
-    if re.search(r"[~+]\s*\.\s*($|[-+])", text):
+    if re.search(r"[~+|]\s*\.\s*($|[-+|])", text):
         raise StreamregError("a formula cannot have '.'; for all other columns, give --target without a formula")
 
     with _reading(text):
-        pieces = operands.split(text)
+        pieces, effects = operands.split(text)
     factors = _Factors()
     symbols = [factors.symbol(piece) if piece.is_operand else piece.text for piece in pieces]
     with _reading(text):
@@ -73,6 +73,10 @@ def parse(text: str) -> Formula:
         _check_all_used(symbols, [*left, *right], factors)
         responses = factors.terms(left)
         terms = factors.terms([term for term in right if term != _INTERCEPT])
+        if effects is not None:
+            if not responses and ("operator", "~") in effects:
+                raise StreamregError("| is for the right side; for a logical or, use I()")
+            terms = _with_effects(terms, effects)
         _share_bases(terms)
     return Formula(_response(responses), terms, intercept=_INTERCEPT in right)
 
@@ -104,6 +108,30 @@ class _Factors:
         if any(symbol not in self.by_symbol for term in side for symbol in term):
             raise StreamregError(_ARITHMETIC)
         return [[copy.deepcopy(self.by_symbol[symbol]) for symbol in term] for term in side]
+
+
+def _with_effects(terms: list[list[Factor]], pieces: list[Piece]) -> list[list[Factor]]:
+    """These terms, and then the fixed effects, each once."""
+    columns, operators = pieces[::2], ["+", *(piece.text for piece in pieces[1::2])]
+    is_list = len(columns) == len(operators) and all(piece.is_operand for piece in columns)
+    if not is_list or not set(operators) <= {"+", "^", ":"}:
+        raise StreamregError("after | come columns, joined by +, or by ^ for their interaction")
+    effects: list[list[Factor]] = []
+    for operator, piece in zip(operators, columns, strict=True):
+        factor = _factor(piece)
+        if factor.kind in _BASES:
+            raise StreamregError(f"{excerpt(piece.text)} has no levels; put it before the |")
+        factor.kind, factor.options["absorbed"] = "category", True
+        if operator == "+":
+            effects.append([])
+        if factor not in effects[-1]:
+            effects[-1].append(factor)
+    distinct = {_identity(effect): effect for effect in effects}
+    return [*(term for term in terms if _identity(term) not in distinct), *distinct.values()]
+
+
+def _identity(term: list[Factor]) -> frozenset[tuple[str, str]]:
+    return frozenset((factor.kind, factor.label) for factor in term)
 
 
 def _symbols_in(side: "Iterable[WrittenTerm]") -> list[list[str]]:

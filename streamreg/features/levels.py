@@ -4,7 +4,7 @@ import copy
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from streamreg.core import limits
+from streamreg.core import limits, named
 from streamreg.core.block import Layout
 from streamreg.core.jit import kernel
 from streamreg.features import casing, cells
@@ -21,38 +21,76 @@ from streamreg.sources import spelling
 JOINER = casing.JOINER
 NO_SLOT = -1
 FEW_LEVELS = 16  # among fewer, "missing" included, TRUE is a boolean; among more it may be a code
-_LISTED_SPELLINGS = 100  # of a column, for the summary
+_LONG_DICTIONARY = 4096
 _WHOLE_NUMBER = re.compile(r"^(-?[0-9]+)[.,]0+$")
 _ENCODED_AS_THEY_ARE = (pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64())
 
 
-@dataclass
 class Coded:
-    """Each row's index into `names`. The empty name is "missing"."""
+    """Each row's index into `texts`, which are Arrow large strings. The empty one is "missing"."""
 
-    codes: np.ndarray
-    names: list[str]
+    def __init__(self, codes: np.ndarray, names: pa.Array | list[str]) -> None:
+        self.codes = codes
+        self.texts: pa.Array = named.large_strings(names) if isinstance(names, list) else names
+
+    @property
+    def names(self) -> list[str]:
+        """For a column of few levels."""
+        return list(self.texts.to_pylist())
 
     def missing(self) -> np.ndarray:
-        return np.array([not name for name in self.names], bool)[self.codes]
+        return _are_empty(self.texts)[self.codes]
 
     def take(self, rows: np.ndarray | None) -> "Coded":
         """These rows, with only their own levels, in order of first appearance."""
         chosen = self.codes if rows is None else self.codes[rows]
-        codes, old_codes = _renumber(np.array(chosen, np.int32), len(self.names))
-        return Coded(codes, [self.names[code] for code in old_codes.tolist()])
+        codes, old_codes = _renumber(np.array(chosen, np.int32), len(self.texts))
+        return Coded(codes, named.taken(self.texts, old_codes))
 
     def padded(self, width: int) -> "Coded":
         """With the leading zeros that another tool has stripped from codes of this width."""
-        names = [name.zfill(width) if _is_stripped(name) else name for name in self.names]
-        return Coded(self.codes, names)
+        is_stripped = pc.match_substring_regex(self.texts, r"^(0|[^\P{Nd}0]\p{Nd}*)$")
+        return Coded(self.codes, pc.if_else(is_stripped, pc.utf8_lpad(self.texts, width, "0"), self.texts))
 
     def crossed(self, other: "Coded") -> "Coded":
         """The interaction: a level for each pair that occurs, which is missing if either part is."""
-        count = len(other.names)
+        count = len(other.texts)
         pairs, codes = np.unique(self.codes.astype(np.int64) * count + other.codes, return_inverse=True)
-        parts = ((self.names[pair // count], other.names[pair % count]) for pair in pairs.tolist())
-        return Coded(codes, [left + JOINER + right if left and right else "" for left, right in parts])
+        left, right = named.taken(self.texts, pairs // count), named.taken(other.texts, pairs % count)
+        return Coded(codes, _emptied(concatenated(left, JOINER, right), _are_empty(left) | _are_empty(right)))
+
+
+def _are_empty(texts: pa.Array) -> np.ndarray:
+    return np.diff(named.buffers(texts)[0]) == 0
+
+
+def concatenated(*parts: pa.Array | str) -> pa.Array:
+    """Large strings, joined row by row."""
+    columns = [named.large_strings([part])[0] if isinstance(part, str) else part for part in (*parts, "")]
+    return pc.binary_join_element_wise(*columns)  # the last is the separator
+
+
+def rewritten(
+    texts: pa.Array, mask: np.ndarray, rewrite: Callable[[str], str], elsewhere: pa.Array | None = None
+) -> pa.Array:
+    """With the texts under the mask rewritten in Python. The others stay, or are taken from `elsewhere`."""
+    elsewhere = texts if elsewhere is None else elsewhere
+    if not len(places := np.flatnonzero(mask)):
+        return elsewhere
+    new = named.large_strings([rewrite(text) for text in named.taken(texts, places).to_pylist()])
+    sources = np.arange(len(texts))
+    sources[places] = len(texts) + np.arange(len(places))
+    return named.taken(pa.concat_arrays([elsewhere, new]), sources)
+
+
+def _emptied(texts: pa.Array, mask: np.ndarray) -> pa.Array:
+    if not mask.any():
+        return texts
+    return named.taken(_with_empty(texts), np.where(mask, len(texts), np.arange(len(texts))))
+
+
+def _with_empty(texts: pa.Array) -> pa.Array:
+    return pa.concat_arrays([texts, named.large_strings([""])])
 
 
 @kernel
@@ -85,16 +123,15 @@ def level_name(text: str, absent: frozenset[str], kept: frozenset[str] = frozens
     return name if name.isascii() else _composed(name)
 
 
-def level_names(texts: pa.Array, absent: frozenset[str], kept: frozenset[str] = frozenset()) -> list[str]:
-    """`level_name` of each text, and "" for a null. Calling it on each would take up to twice as long."""
-    texts = pc.utf8_trim_whitespace(texts)
-    texts = pc.replace_substring_regex(texts, _WHOLE_NUMBER.pattern, r"\1")
-    names = texts.to_pylist()
-    is_missing = spelling.among(texts, absent) | spelling.flags(texts.is_null())
-    for k in np.flatnonzero(is_missing).tolist():
-        if names[k] not in kept:
-            names[k] = ""
-    return [name if name.isascii() else _composed(name) for name in names]
+def level_names(texts: pa.Array, absent: frozenset[str], kept: frozenset[str] = frozenset()) -> pa.Array:
+    """`level_name` of each text, and "" for a null, in bulk."""
+    texts = pc.utf8_trim_whitespace(texts.cast(pa.large_string()))
+    texts = _emptied(texts, spelling.flags(texts.is_null()))
+    utf8 = named.buffers(texts)[1].tobytes()
+    if b".0" in utf8 or b",0" in utf8:
+        texts = pc.replace_substring_regex(texts, _WHOLE_NUMBER.pattern, r"\1")
+    texts = rewritten(texts, spelling.among(texts, absent), lambda name: name if name in kept else "")
+    return texts if utf8.isascii() else rewritten(texts, ~spelling.flags(pc.string_is_ascii(texts)), _composed)
 
 
 def _composed(name: str) -> str:
@@ -114,26 +151,28 @@ def coded(column: pa.Array, absent: frozenset[str], kept: frozenset[str] = froze
             column = cells.as_text(column)
         column = column.dictionary_encode()
     values = column.dictionary
-    if pa.types.is_floating(values.type):
-        texts = spelling.texts(map(_float_text, values.to_pylist()))
-    else:
-        texts = cells.as_text(values)
-    names = level_names(texts, absent, kept)
-    null_code = len(names)
-    names.append("")
-    if len(names) < FEW_LEVELS:
-        names = [lower_if_boolean(name) for name in names]
-    return Coded(cells.view(column.indices.cast(pa.int32()), np.int32, null_code), names)
+    has_few = len(values) + 1 < FEW_LEVELS
+    codes = cells.view(column.indices.cast(pa.int32()), np.int32, len(values))
+    if len(values) > max(len(column), _LONG_DICTIONARY) and not column.type.ordered:  # that of a whole table
+        used, codes = np.unique(codes, return_inverse=True)
+        values = named.taken(values, used[used < len(values)])
+    names = _with_empty(level_names(_as_texts(values), absent, kept))
+    return Coded(codes, list(map(lower_if_boolean, names.to_pylist())) if has_few else names)
+
+
+def _as_texts(values: pa.Array) -> pa.Array:
+    if not pa.types.is_floating(values.type):
+        return cells.as_text(values)
+    floats = cells.view(values.cast(pa.float64()), np.float64, np.nan)
+    if ((np.abs(floats) < 2**53) & (floats == np.floor(floats))).all():  # ids, in a column that has gaps
+        return cells.as_text(values.cast(pa.float64()).cast(pa.int64()))
+    return spelling.texts(map(_float_text, values.to_pylist()))
 
 
 def _float_text(value: float | None) -> str:
     if value is None or math.isinf(value):
         return ""
     return str(int(value)) if value.is_integer() else str(value)
-
-
-def _is_stripped(name: str) -> bool:
-    return name.isdecimal() and name == _without_zeros(name)
 
 
 def _without_zeros(code: str) -> str:
@@ -145,26 +184,13 @@ def caseless(name: str) -> str:
     return casing.shared_form(name, casing.WORDS) or name
 
 
-def in_order(names: list[str], declared: Sequence[str] = ()) -> list[str]:
-    """In the `declared` order, if any. Others follow, sorted as numbers if all are numbers, and otherwise as text."""
-    if declared:
-        ranks = {name: rank for rank, name in enumerate(declared)}
-        return sorted(in_order(names), key=lambda name: ranks.get(name, len(ranks)))
-    try:
-        return sorted(sorted(names), key=float)  # 07 and 7 tie
-    except ValueError:
-        return sorted(names)
-
-
 @dataclass
 class Levels:
-    """One column's slots. Past a limit, new levels share a fixed number of slots by their hash."""
+    """The slots of names that come one at a time, as in records. It keeps the rules of `ColumnLevels`."""
 
     slots: dict[str, int]  # by name; that of the empty name is for rows without a level
     hashed: int = -1  # the first shared slot, once there are any
-    missing: int = 0  # rows
     case: str = casing.WORDS  # the rule for names that differ only in letter case
-    spellings: list[str] = field(default_factory=list)  # some that were learned as a level of another case
     _words: dict[str | None, int] = field(init=False, repr=False)
     _codes: dict[str, int] | None = field(default=None, init=False, repr=False, compare=False)  # made when needed
 
@@ -184,7 +210,6 @@ class Levels:
     def copy(self) -> "Levels":
         made = copy.copy(self)
         made.slots, made._words = dict(self.slots), dict(self._words)
-        made.spellings = list(self.spellings)
         return made
 
     def find(self, names: list[str], layout: Layout | None) -> np.ndarray:
@@ -198,8 +223,6 @@ class Levels:
             return self.slots[name]
         word = self._word(name)
         if word in self._words:
-            if layout is not None and len(self.spellings) < _LISTED_SPELLINGS and name not in self.spellings:
-                self.spellings.append(name)
             return self._words[word]
         if self.hashed < 0:
             if layout is None:
@@ -222,13 +245,12 @@ class Levels:
 
     def _slot_of_unseen(self, name: str) -> int:
         """In a prediction an unseen ua stands for UA, and 501 for 00501, unless it could stand for two levels."""
-        is_format_1 = self.case == casing.LETTERS
-        if name.isdecimal() and not is_format_1:
+        if name.isdecimal():
             return self._slots_by_code().get(_without_zeros(name), NO_SLOT)
         if self.case == casing.NEVER:
             return NO_SLOT
         others = [name.upper(), name.lower()]
-        if not is_format_1 and name.capitalize() in self.slots:  # Aa shows that aa is no spelling of AA
+        if name.capitalize() in self.slots:  # Aa shows that aa is no spelling of AA
             return NO_SLOT
         candidates = {self.slots[other] for other in others if other in self.slots}
         if len(candidates) == 1:
@@ -245,10 +267,3 @@ class Levels:
                     codes[code] = NO_SLOT if code in codes else slot
             self._codes = codes
         return self._codes
-
-    def merged(self) -> list[tuple[str, str]]:
-        """Each of the `spellings`, with the level that it was read as."""
-        if not self.spellings:
-            return []
-        names = {slot: name for name, slot in self.slots.items()}
-        return [(spelt, names[self.slot(spelt, None)]) for spelt in sorted(self.spellings)]

@@ -3,15 +3,23 @@
 import itertools
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.named import large_strings, taken
+from streamreg.features import cells
+from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.factors import Factor
-from streamreg.features.levels import JOINER, Levels, in_order
+from streamreg.features.levels import JOINER, concatenated, rewritten
 from streamreg.features.schema import Schema
+from streamreg.sources import spelling
 
 
-class OrderedLevel(NamedTuple):
-    name: str  # empty for "missing"
-    is_baseline: bool
+class LevelOrder(NamedTuple):
+    places: np.ndarray  # of the levels, in sort order
+    baseline: np.ndarray  # a mask, in that order
 
 
 def recipe_name(recipe: list[Factor]) -> str:
@@ -45,64 +53,89 @@ def names_at_level(schema: Schema, recipe: list[Factor], level: str) -> list[str
     return _interactions(names_by_factor)
 
 
-def ordered_levels(
-    schema: Schema, recipe: list[Factor], levels: list[str], margins: set[frozenset[str]], has_constant: bool
-) -> list[OrderedLevel]:
+def names_of_levels(recipe: list[Factor], levels: pa.Array) -> pa.Array:
+    """`names_at_level` in bulk, for a recipe of categorical factors alone."""
+    pieces: list[pa.Array | str] = []
+    for factor, parts in zip(recipe, _parts(levels, len(recipe)), strict=True):
+        is_special = spelling.flags(pc.is_in(parts, large_strings(["", "missing"])))
+        spellings = rewritten(parts, is_special, lambda part: '"missing"' if part else "missing")
+        pieces += [f"{':' if pieces else ''}{factor.label}[", spellings, "]"]
+    return concatenated(*pieces)
+
+
+def level_order(
+    schema: Schema, recipe: list[Factor], levels: pa.Array, margins: set[frozenset[str]], has_constant: bool
+) -> LevelOrder:
     """The levels in sort order, "missing" last.
 
     As in R, a factor loses its first level if the model also has the term without that factor. `margins` holds
     the factors' labels for each of the model's recipes. `has_constant` is whether earlier terms span a constant.
     """
-    if has_constant:
-        margins = margins | {frozenset()}
     factors = [factor for factor in recipe if schema.is_categorical(factor)]
     labels = frozenset(factor.label for factor in recipe)
-    contrasted = [i for i, factor in enumerate(factors) if labels - {factor.label} in margins]
-    ranks = _ranks(levels, list(map(schema.declared_order, factors)))
-    _put_bases_first(ranks, factors)
+    others = [labels - {factor.label} for factor in factors]
+    contrasted = [i for i, rest in enumerate(others) if (rest in margins if rest else has_constant)]
+    is_present = cells.view(pc.binary_length(levels), np.int64, 0) > 0
+    present, missing = np.flatnonzero(is_present), np.flatnonzero(~is_present)
+    parts = _parts(taken(levels, present), len(factors))
+    ranks = [_ranks(part, factor, schema.declared_order(factor)) for part, factor in zip(parts, factors, strict=True)]
 
-    ordered = []
-    for level in sorted(ranks, key=ranks.__getitem__):
-        is_baseline = any(ranks[level][i] == 0 for i in contrasted)
-        ordered.append(OrderedLevel(level, is_baseline))
+    order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
+    baseline = np.zeros(len(levels), bool)
+    for i in contrasted:
+        baseline[: len(order)] |= ranks[i][order] == 0
     sums_to_constant = not contrasted and len(factors) == len(recipe)
-    if ordered and sums_to_constant and frozenset() in margins:
-        ordered[0] = OrderedLevel(ordered[0].name, is_baseline=True)
-    if "" in levels:
-        ordered.append(OrderedLevel("", is_baseline=False))
-    return ordered
+    if len(order) and sums_to_constant and has_constant:
+        baseline[0] = True
+    return LevelOrder(np.concatenate([present[order], missing]), baseline)
 
 
-def _ranks(levels: list[str], declared_orders: list[list[str]]) -> dict[str, list[int]]:
-    """For each level but "missing", the rank of each of its parts among that factor's levels."""
-    parts_of = {level: _split(level, len(declared_orders)) for level in levels if level}
-    ranks: dict[str, list[int]] = {level: [] for level in parts_of}
-    for i, declared in enumerate(declared_orders):
-        distinct = {parts[i] for parts in parts_of.values()}
-        rank_of = {part: rank for rank, part in enumerate(in_order(list(distinct), declared))}
-        for level, parts in parts_of.items():
-            ranks[level].append(rank_of[parts[i]])
-    return ranks
+def _ranks(parts: pa.Array, factor: Factor, declared: list[str]) -> np.ndarray:
+    """The rank of each part among the factor's levels: its base, those in the `declared` order, and then the others.
+
+    Those are sorted as numbers if all are numbers, and otherwise as text. Until a base is met, the first stands in.
+    """
+    encoded = parts.dictionary_encode()
+    names = encoded.dictionary
+    order = _sort_order(names)
+    if declared:
+        declared_ranks = cells.view(pc.index_in(names, large_strings(declared)), np.int32, len(declared))
+        order = order[np.argsort(declared_ranks[order], kind="stable")]
+    if "base" in factor.options and (base := _place_of_base(factor.options["base"], names)) is not None:
+        order = np.append(base, order[order != base])
+    ranks = np.empty(len(names), np.int64)
+    ranks[order] = np.arange(len(names))
+    return ranks[cells.view(encoded.indices, np.int32, 0)]
 
 
-def _put_bases_first(ranks: dict[str, list[int]], factors: list[Factor]) -> None:
-    """Until a factor's base has been met, its first level stands in."""
-    for i, factor in enumerate(factors):
-        if "base" not in factor.options:
-            continue
-        parts = {level: _split(level, len(factors))[i] for level in ranks}
-        base = _find_base(factor.options["base"], set(parts.values()))
-        if base is None:
-            continue
-        for level, part in parts.items():
-            ranks[level][i] = 0 if part == base else ranks[level][i] + 1
+def _sort_order(names: pa.Array) -> np.ndarray:
+    try:
+        names[:8].cast(pa.float64())  # a cast goes on to the end after it has failed
+        numbers = cells.view(names.cast(pa.float64()), np.float64, np.nan)
+    except pa.ArrowInvalid:
+        return cells.view(pc.array_sort_indices(names), np.int64, 0)
+    order = np.argsort(numbers)
+    if (numbers[order[1:]] > numbers[order[:-1]]).all():
+        return order
+    as_texts = cells.view(pc.array_sort_indices(names), np.int64, 0)  # 07 and 7 tie
+    return as_texts[np.argsort(numbers[as_texts], kind="stable")]
 
 
-def _find_base(base: str, names: set[str]) -> str | None:
-    """The level of that name, or else the only one that is another spelling of it."""
-    if base in names:
-        return base
-    alike = [name for name in names if _meaning(name) == _meaning(base)]
+def _parts(levels: pa.Array, factor_count: int) -> list[pa.Array]:
+    """Each factor's part of the levels. All parts of "missing" are empty."""
+    if factor_count == 1:
+        return [levels]
+    pieces = pc.split_pattern(concatenated(levels, JOINER * (factor_count - 1)), JOINER)
+    starts = cells.view(pieces.offsets, np.int32, 0)[:-1]
+    return [taken(pieces.values, starts + i) for i in range(factor_count)]
+
+
+def _place_of_base(base: str, names: pa.Array) -> int | None:
+    """That of the level of that name, or else of the only one that is another spelling of it."""
+    if (place := names.index(large_strings([base])[0]).as_py()) >= 0:
+        return int(place)
+    meaning = _meaning(base)
+    alike = [place for place, name in enumerate(names.to_pylist()) if _meaning(name) == meaning]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -114,18 +147,19 @@ def _meaning(name: str) -> str | float:
         return word
 
 
-def check_bases(schema: Schema, slots: dict[str, Levels], slopes: dict[str, list[str]]) -> None:
+def check_bases(schema: Schema, slots: dict[str, ColumnLevels], slopes: dict[str, list[str]]) -> None:
     """Refuse a `base=` that no row had, given an encoder's levels."""
-    levels = {name: column.slots for name, column in slots.items()} | slopes
     for recipe in filter(schema.is_ready, schema.recipes):
         factors = [factor for factor in recipe if schema.is_categorical(factor)]
         for i, factor in enumerate(factors):
             if "base" not in factor.options:
                 continue
             base = factor.options["base"]
-            names = {_split(level, len(factors))[i] for level in levels[recipe_name(recipe)] if level}
-            if _find_base(base, names) is None:
-                some = ", ".join(map(excerpt, sorted(names)[:8]))
+            name = recipe_name(recipe)
+            levels = slots[name].table.names()[1:] if name in slots else large_strings(list(filter(None, slopes[name])))
+            names = _parts(levels, len(factors))[i].unique()
+            if _place_of_base(base, names) is None:
+                some = ", ".join(map(excerpt, names.sort()[:8].to_pylist()))
                 raise StreamregError(
                     f"{excerpt(factor.label)} has no level {excerpt(base)} to be its base; its levels include {some}"
                 )

@@ -27,9 +27,20 @@ class Piece(NamedTuple):
         return f"`{self.text}`" if self.kind == "column" else self.text
 
 
-def split(text: str) -> list[Piece]:
+def split(text: str) -> tuple[list[Piece], list[Piece] | None]:
+    """The formula proper, and the fixed effects that follow its `|`, if it has one."""
+    tokens, depth = _tokens(text), 0
+    for place, token in enumerate(tokens):
+        depth += (token == ("operator", "(")) - (token == ("operator", ")"))
+        if token.kind == "operator" and "|" in token.text:
+            if depth or token.text != "|":
+                raise StreamregError("fixed effects are written as in y ~ x | id + year; for a logical or, use I()")
+            return _with_powers(tokens[:place]), tokens[place + 1 :]
+    return _with_powers(tokens), None
+
+
+def _with_powers(pending: list[Piece]) -> list[Piece]:
     """A power of one operand, such as `x^2` or `(x - 5)^2`, is one piece. That of a sum of terms crosses them."""
-    pending = _tokens(text)
     pieces: list[Piece] = []
     while pending:
         piece = pending.pop(0)

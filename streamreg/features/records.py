@@ -150,7 +150,7 @@ class RecordEncoder:
         if count_before < FEW_LEVELS:
             name = lower_if_boolean(name)
         if learning and _shows_that_case_matters(name, levels):
-            levels = self.levels[key] = replace(levels, case=casing.NEVER, spellings=[])
+            levels = self.levels[key] = replace(levels, case=casing.NEVER)
             self._reset_caches()
         slot = levels.slot(name, self.layout if learning else None)
         if count_before < len(levels.slots) <= kinds.JUDGED_LEVELS:

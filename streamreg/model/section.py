@@ -1,5 +1,7 @@
 """The `model` section of the file, as docs/model-file.md sets it out. Users' text is never a key in it."""
 
+import numpy as np
+
 from streamreg import families
 from streamreg.core import limits
 from streamreg.core.block import Layout
@@ -7,6 +9,7 @@ from streamreg.core.checks import require
 from streamreg.core.linear import Linear
 from streamreg.families.base import Family
 from streamreg.features import casing
+from streamreg.features.column_levels import ColumnLevels, table_of
 from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Factor
 from streamreg.features.labels import Labels
@@ -14,13 +17,13 @@ from streamreg.features.levels import Levels
 from streamreg.features.naming import recipe_name
 from streamreg.features.schema import Schema
 from streamreg.features.vocabulary import Vocabulary
-from streamreg.model.document import Document, array, number, numbers
+from streamreg.model.document import Document, array, number, numbers, read_texts, write_texts
 from streamreg.model.model import Model
 
 
 def write_model(model: Model) -> Document:
     encoder, schema = model.encoder, model.encoder.schema
-    is_hashed = any(levels.hashed >= 0 for levels in [*encoder.levels.values(), encoder.sparse])
+    are_few = len(model.weights.slot) <= limits.HASHED_LEVELS and not any(map(_is_long, encoder.levels.values()))
     return {
         "family": {"name": model.family.name, "link": model.family.link, "parameter": model.family.parameter},
         "target": _write_target(schema),
@@ -42,7 +45,7 @@ def write_model(model: Model) -> Document:
         "numeric_terms": _write_numeric_terms(encoder),
         "categorical_terms": _write_categorical_terms(encoder),
         "sparse_terms": _write_sparse_terms(encoder.sparse) if schema.sparse else None,
-        "weights": {"source": model.source, **write_weights(model.weights, as_lists=not is_hashed)},
+        "weights": {"source": model.source, **write_weights(model.weights, as_lists=are_few)},
         "training": _write_training(encoder),
     }
 
@@ -55,13 +58,14 @@ def read_family(section: Document) -> Family:
 def read_encoder(section: Document) -> Encoder:
     schema, training = _read_schema(section), section["training"]
     levels = {term["name"]: _read_levels(term) for term in section["categorical_terms"]}
-    layout = Layout(training["slot_count"], [column.slots[""] for column in levels.values()], training["zeroed"])
+    layout = Layout(training["slot_count"], [column.missing_slot for column in levels.values()], training["zeroed"])
     sparse = _read_sparse_terms(section.get("sparse_terms"))
-    for column in [*levels.values(), sparse]:
-        slots = list(column.slots.values())
-        if column.hashed >= 0:
-            slots.append(column.hashed + limits.HASHED_LEVELS - 1)
-        require(all(type(slot) is int and 0 <= slot < layout.slot_count for slot in slots))
+    slots = list(sparse.slots.values())
+    slots += [int(column.table.values()[-1]) for column in levels.values()]
+    for first_hashed in [sparse.hashed, *(column.hashed for column in levels.values())]:
+        if first_hashed >= 0:
+            slots.append(first_hashed + limits.HASHED_LEVELS - 1)
+    require(all(type(slot) is int and 0 <= slot < layout.slot_count for slot in slots))
     return Encoder(
         schema,
         layout,
@@ -74,7 +78,7 @@ def read_encoder(section: Document) -> Encoder:
 
 
 def write_weights(weights: Linear, as_lists: bool = False) -> Document:
-    """Lists suit another program, but hashed slots are too many for them."""
+    """Lists suit another program, but hashed slots and wide columns are too long for them."""
     return {
         "intercept": number(weights.intercept),
         "numeric": numbers(weights.dense),
@@ -137,8 +141,8 @@ def _write_categorical_terms(encoder: Encoder) -> list[Document]:
         {
             "name": name,
             "product": products[name],
-            "levels": list(levels.slots),
-            "slots": list(levels.slots.values()),
+            "levels": write_texts(levels.table.names()) if _is_long(levels) else list(levels.table),
+            "slots": levels.table.values() if _is_long(levels) else levels.table.values().tolist(),
             "first_hashed_slot": levels.hashed if levels.hashed >= 0 else None,
             "missing_rows": levels.missing,
             "case": levels.case,
@@ -148,12 +152,18 @@ def _write_categorical_terms(encoder: Encoder) -> list[Document]:
     ]
 
 
-def _read_levels(term: Document) -> Levels:
+def _is_long(levels: ColumnLevels) -> bool:
+    return len(levels) >= limits.NAMED_LEVELS
+
+
+def _read_levels(term: Document) -> ColumnLevels:
     first_hashed = term["first_hashed_slot"]
-    slots = dict(zip(term["levels"], term["slots"], strict=True))
+    names = read_texts(term["levels"])
+    slots = array(term["slots"], np.int32, (len(names),))
+    require(names[0].as_py() == "" and slots[0] >= 0 and bool((slots[1:] > slots[:-1]).all()))
     require(term["case"] in casing.RULES)
     hashed = -1 if first_hashed is None else first_hashed
-    return Levels(slots, hashed, term["missing_rows"], term["case"], term["spellings"])
+    return ColumnLevels(table_of(names, slots), hashed, term["missing_rows"], term["case"], term["spellings"])
 
 
 def _write_sparse_terms(terms: Levels) -> Document:

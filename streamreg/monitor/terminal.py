@@ -19,7 +19,6 @@ from streamreg.monitor.words import number
 
 Inference = Callable[[], tuple[list[str], Mapping[str, Any]]]  # the terms, and their statistics by name
 _BARS = "▁▂▃▄▅▆▇█"
-_SHOWN_TERMS = 12
 
 
 def console(stderr: bool) -> Console:
@@ -155,7 +154,10 @@ def _coefficients(summary: dict[str, Any], inference: Inference | None) -> tuple
     return ["term", "online", "reference", "std error"], rows
 
 
-def print_summary(to: Console, summary: dict[str, Any], inference: Inference | None, every_term: bool = False) -> None:
+def print_summary(
+    to: Console, summary: dict[str, Any], inference: Inference | None, unlisted: int = 0, every_term: bool = False
+) -> None:
+    """`unlisted` is the number of terms that the summary lacks."""
     online, reference = summary.get("online"), summary["reference"]
     title = f"{(online or reference)['model']} model of {summary['target']}"
     title += f" = {summary['classes']['positive']}" if summary.get("classes", {}).get("positive") else ""
@@ -167,10 +169,10 @@ def print_summary(to: Console, summary: dict[str, Any], inference: Inference | N
         to.print(table(*words.scores(summary)))
         to.print()
     header, rows = _coefficients(summary, inference)
-    most = len(rows) if every_term else _SHOWN_TERMS * (1 if online else 2)
+    most = len(rows) if every_term else words.shown_terms(has_online=bool(online))
     to.print(table(header, rows[:most]))
     if len(rows) > most:
-        say(to, f"... and {len(rows) - most:,} more terms: see --json, or streamreg show --all", "dim")
+        say(to, f"... and {len(rows) + unlisted - most:,} more terms: see --json, or streamreg show --all", "dim")
     lines = []
     if not online:
         figures = [f"{label} {value}" for label, value in words.statistics(reference).items()]

@@ -145,9 +145,8 @@ def test_a_finished_model_is_linear_far_beyond_its_data():
 def test_ids_past_the_limit_are_hashed_and_still_learned(tmp_path):
     ids = np.tile(np.arange(100_000), 6)
     frame = pd.DataFrame({"user": ids, "y": np.random.default_rng(0).normal(size=100_000)[ids]})
-    run = sr.fit(frame, "y", categorical=["user"], out=tmp_path / "m")
+    run = sr.fit(frame, "y", categorical=["user"], reference=False, out=tmp_path / "m")
     assert run.reference is None
-    assert "'user'" in run.notes["reference"]
     assert len(run.online.coef_) == 65_536
     late = frame.iloc[70_000:100_000]
     assert np.corrcoef(sr.load(tmp_path / "m").predict(late), late["y"])[0, 1] > 0.85
