@@ -1,27 +1,19 @@
 """Cross-validation from one accumulator for each fold."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from streamreg.core.errors import StreamregError
-from streamreg.core.terms import PenaltyPath
-from streamreg.exact import solvers
+from streamreg.exact import search, solvers
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.search import Grid, Penalties
 from streamreg.exact.solution import Solution
 from streamreg.exact.system import System
 
 FOLDS = 5
-_PATH_TERMS = 12  # how many of the largest weights a penalty path shows
 _L2_STEPS = 111
 _L2_STEPS_WITH_L1 = 12  # fewer, since each takes a whole lasso path
-
-
-class _Penalties(NamedTuple):
-    """Pairs of penalties, as two arrays of one length."""
-
-    l1: np.ndarray
-    l2: np.ndarray
 
 
 def assign(first: int, count: int) -> np.ndarray:
@@ -53,51 +45,47 @@ def combined(parts: list[Accumulator]) -> Accumulator:
     return whole
 
 
-def cross_validate(folds: list[Accumulator], l1: float | str, l2: float | str) -> Solution:
-    """Solve with the penalties, among those marked "cv", that predict the held-out folds best."""
+def complements(folds: list[Accumulator]) -> Iterator[Accumulator]:
+    """For each fold, the sum of the others."""
+    for held_out in folds:
+        yield combined([fold for fold in folds if fold is not held_out])
+
+
+def check(folds: list[Accumulator]) -> None:
     if not all(fold.rows for fold in folds):
         raise StreamregError(f"there are too few rows for {FOLDS}-fold cross-validation; give --l1 or --l2 a number")
+
+
+def cross_validate(folds: list[Accumulator], l1: float | str, l2: float | str) -> Solution:
+    """Least squares with the penalties, among those marked "cv", that predict the held-out folds best."""
+    check(folds)
     whole = combined(folds)
     system = System(whole, every_level=True)
-    grid = _grid(system, l1, l2)
-    errors = _held_out_errors(folds, whole.weight, grid)
-    best = int(errors.argmin())
-    solution = solvers.solve(whole, float(grid.l1[best]), float(grid.l2[best]))
-    if l1 == "cv":
-        at_best_l2 = grid.l2 == grid.l2[best]
-        l1_path = _Penalties(grid.l1[at_best_l2], grid.l2[at_best_l2])
-        solution.path = _path(system, "l1", l1_path, errors[at_best_l2])
-    else:
-        solution.path = _path(system, "l2", grid, errors)
-    return solution
-
-
-def _grid(system: System, l1: float | str, l2: float | str) -> _Penalties:
-    """Every pair to try. l1 varies fastest, so that each lasso starts from its neighbour's weights."""
     l2_steps = _L2_STEPS_WITH_L1 if l1 == "cv" else _L2_STEPS
-    l1_values = solvers.l1_grid(system) if l1 == "cv" else np.array([l1], float)
-    l2_values = solvers.l2_grid(system, l2_steps) if l2 == "cv" else np.array([l2], float)
-    return _Penalties(np.tile(l1_values, len(l2_values)), np.repeat(l2_values, len(l1_values)))
-
-
-def _held_out_errors(folds: list[Accumulator], total_weight: float, grid: _Penalties) -> np.ndarray:
-    """For each pair of penalties, the mean squared error on rows that were not trained on."""
-    errors = np.zeros(len(grid.l1))
-    for held_out in folds:
-        training = System(combined([fold for fold in folds if fold is not held_out]), every_level=True)
-        models = [training.linear(weights) for weights in training.descend(grid.l1, grid.l2)]
-        errors += held_out.weight / total_weight * held_out.mse(*models)
-    return errors
-
-
-def _path(system: System, varied: str, penalties: _Penalties, errors: np.ndarray) -> PenaltyPath:
-    sizes = system.sizes(system.descend(penalties.l1, penalties.l2))
-    peaks = np.abs(sizes).max(axis=0)
-    largest = np.argsort(-peaks)[:_PATH_TERMS]
-    values = penalties.l1 if varied == "l1" else penalties.l2
-    return PenaltyPath(
-        penalty=varied,
-        values=values.tolist(),
-        cv_mse=errors.tolist(),
-        standardised_coef={system.terms[k].name: sizes[:, k].tolist() for k in largest if system.scales[k]},
+    grid = Grid(
+        solvers.l1_grid(system) if l1 == "cv" else np.array([l1], float),
+        solvers.l2_grid(system, l2_steps) if l2 == "cv" else np.array([l2], float),
     )
+    choice = search.choose(_MomentsJudge(folds), grid)
+    weights = search.largest_weights(system, system.descend(*choice.path))
+    return search.conclude(solvers.solve(whole, choice.l1, choice.l2), choice, weights)
+
+
+class _MomentsJudge:
+    """Gives the mean squared error on rows that were not trained on."""
+
+    def __init__(self, folds: list[Accumulator]) -> None:
+        self.folds = folds
+        self.known: dict[tuple[float, float], float] = {}
+
+    def __call__(self, grid: Penalties) -> np.ndarray:
+        pairs = list(zip(*grid, strict=True))
+        new = [pair for pair in pairs if pair not in self.known]
+        l1s, l2s = np.array(new).T
+        errors, total_weight = np.zeros(len(new)), sum(fold.weight for fold in self.folds)
+        for held_out, others in zip(self.folds, complements(self.folds), strict=True):
+            training = System(others, every_level=True)
+            models = [training.linear(weights) for weights in training.descend(l1s, l2s)]
+            errors += held_out.weight / total_weight * held_out.mse(*models)
+        self.known.update(zip(new, errors.tolist(), strict=True))
+        return np.array([self.known[pair] for pair in pairs])

@@ -35,10 +35,10 @@ def merge(runs: Iterable[tuple[str, State]]) -> State:
 
 
 def _sums_of(name: str, run: State) -> Sums:
-    if run.reference is None or not run.family.is_quadratic or run.settings.half_life or run.settings.robust_errors:
+    if run.reference is None or not run.family.is_quadratic or run.settings.half_life or run.settings.has_sandwich:
         raise StreamregError(
-            f"{name} cannot be merged exactly: only least-squares moments add up, without --half-life or "
-            "--robust-errors; solve all the rows together"
+            f"{name} cannot be merged exactly: only least-squares moments add up, without --half-life, "
+            "--cluster or --robust-errors; solve all the rows together"
         )
     return Sums(run.encoder, run.folds or [run.reference.moments], run.tally).copy()
 

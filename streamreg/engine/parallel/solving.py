@@ -9,7 +9,7 @@ from streamreg.engine.parallel.summing import Passes, within_limit
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Job, Settings
 from streamreg.engine.state import State
-from streamreg.exact import folds, passes, solvers
+from streamreg.exact import clusters, folds, passes, solvers, validation
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
@@ -47,21 +47,29 @@ def solve(reader: Reader, settings: Settings, job: Job) -> State:
 
 def _check_options(state: State, can_reread: bool) -> None:
     settings, family, schema = state.settings, state.family, state.encoder.schema
-    flags = {"--best-subset": settings.best_subset is not None, "--robust-errors": settings.robust_errors}
+    flags = {
+        "--best-subset": settings.best_subset is not None,
+        "--robust-errors": settings.robust_errors and not settings.cluster,  # clustered errors are robust too
+        "--cluster": bool(settings.cluster),
+    }
     unpenalised_only = [flag for flag, given in flags.items() if given]
-    linear_only = ["cv", *unpenalised_only] if settings.is_validated else unpenalised_only
-    if linear_only and not family.is_quadratic:
-        raise StreamregError(f"{linear_only[0]} is for linear models, and this one is {family.name}")
-    if unpenalised_only and (len(linear_only) > 1 or settings.l1 or settings.l2):
-        raise StreamregError(f"{linear_only[-1]} is for plain least squares; give it without the other options")
-    if (settings.robust_errors or not family.is_quadratic) and not can_reread:
+    if flags["--best-subset"] and not family.is_quadratic:
+        raise StreamregError(f"--best-subset is for linear models, and this one is {family.name}")
+    if family.name == "quantile" and settings.is_validated:
+        raise StreamregError("cv is not for the quantile model; give --l1 or --l2 a number")
+    if family.name == "quantile" and unpenalised_only:
+        raise StreamregError(f"{unpenalised_only[0]} is not for the quantile model, whose loss has no curvature")
+    if unpenalised_only and (len(unpenalised_only) > 1 or settings.l1 or settings.l2):
+        fit = "plain least squares" if family.is_quadratic else "a fit with no penalty"
+        raise StreamregError(f"{unpenalised_only[-1]} is for {fit}; give it without the other options")
+    if (settings.has_sandwich or not family.is_quadratic) and not can_reread:
         raise StreamregError("this fit reads its rows several times; give a file or a table, or use fit")
     if schema.labels is not None and len(schema.labels.names) < 2:
         raise StreamregError(f"all rows of {excerpt(schema.target)} are of one class; a logistic model needs two")
 
 
 def _solve(state: State, reading: Passes) -> None:
-    settings, family = state.settings, state.family
+    settings = state.settings
 
     def check(encoder: Encoder) -> None:
         if settings.best_subset is not None:
@@ -75,14 +83,35 @@ def _solve(state: State, reading: Passes) -> None:
     state.check_used()
     check_bases(state.encoder.schema, state.encoder.levels, state.encoder.slopes)
     plain = keep_moments(state, parts)
-    if not family.is_quadratic:
-        state.solution = passes.solve(family, plain, reading.reweighed, settings.l1, settings.l2)
-    elif settings.robust_errors:
-        state.solution = passes.robust_errors(plain, reading.reweighed)
-    else:
-        state.solution = solve_moments(state)
+    state.solution = _with_sandwich(state, plain, reading) if settings.has_sandwich else _fit(state, plain, reading)
+    state.encoder.schema.cluster = None  # rows to score need none
     if state.solution.separation:
         state.notes["separation"] = _SEPARATION
+
+
+def _fit(state: State, plain: Accumulator, reading: Passes) -> Solution:
+    family, l1, l2 = state.family, state.settings.l1, state.settings.l2
+    if family.is_quadratic:
+        return solve_moments(state)
+    if not state.folds:
+        return passes.solve(family, plain, reading.reweighed, l1, l2)
+    parts, state.folds = state.folds, []  # only those of least squares are of use later
+    return validation.cross_validate(family, parts, reading.reweighed, reading.by_fold, l1, l2)
+
+
+def _with_sandwich(state: State, plain: Accumulator, reading: Passes) -> Solution:
+    encoder, effects = state.encoder, _effects(state.encoder)
+    if state.settings.cluster:
+        terms = sum(term.group not in effects for term in encoder.terms())
+        clusters.check_before_fitting(reading.scores, state.tally.used, terms)
+    elif state.family.is_quadratic and plain.term_count <= limits.TERMS:  # the moments are quicker
+        return passes.robust_errors(plain, reading.reweighed)
+    return clusters.with_errors(_fit(state, plain, reading), plain, reading.reweighed, reading.scores, effects)
+
+
+def _effects(encoder: Encoder) -> list[int]:
+    """The categorical columns that came after | in the formula."""
+    return []
 
 
 def keep_moments(state: State, parts: list[Accumulator]) -> Accumulator:

@@ -9,13 +9,16 @@ import numpy as np
 
 from streamreg.core.errors import StreamregError
 from streamreg.core.tally import Tally
-from streamreg.engine.decoding import Decoder, Purpose
+from streamreg.engine.decoding import Chunk, Decoder, Purpose
 from streamreg.engine.reader import Reader
 from streamreg.engine.state import State
 from streamreg.exact import folds
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
+from streamreg.exact.clusters import Influence, Membership, Scores
 from streamreg.exact.passes import Reweigh
+from streamreg.exact.validation import FoldReweigh
 from streamreg.features.encoder import Encoder
+from streamreg.features.parse import Parsed
 from streamreg.monitor.pace import Pace
 from streamreg.sources.base import Piece
 from streamreg.sources.position import Position
@@ -83,25 +86,67 @@ def sum_rows(blank: Sums, decoder: Decoder, bundle: Bundle) -> Sums:
             if len(sums.parts) == 1:
                 sums.parts[0].add(block)
                 continue
-            fold = folds.assign(first_row, parsed.tally.read)
-            fold = fold if parsed.rows is None else fold[parsed.rows]
+            fold = _folds_of(parsed, first_row)
             for k, part in enumerate(sums.parts):
                 part.add(block.take(fold == k))
         first_row += piece.rows or 0
     return sums
 
 
-def sum_reweighed(encoder: Encoder, reweigh: Reweigh, decoder: Decoder, bundle: Bundle) -> tuple[Accumulator, Any]:
-    moments, figures = Accumulator(), np.zeros(1)
+def _folds_of(parsed: Parsed, first_row: int) -> np.ndarray:
+    """Of the rows that are used. Those that are skipped keep their numbers."""
+    fold = folds.assign(first_row, parsed.tally.read)
+    return fold if parsed.rows is None else fold[parsed.rows]
+
+
+def _revisited(encoder: Encoder, decoder: Decoder, bundle: Bundle) -> Iterator[tuple[Chunk, int]]:
+    """Each piece's rows, with the number of its first."""
+    first_row = bundle.first_row
     for piece in bundle.pieces:
         if (chunk := decoder.decode(piece, encoder)) is None:
             continue
         if chunk.block.slots.min(initial=0) < 0:  # a level that the first pass did not meet
             raise StreamregError(_CHANGED)
+        yield chunk, first_row
+        first_row += piece.rows or 0
+
+
+def sum_reweighed(encoder: Encoder, reweigh: Reweigh, decoder: Decoder, bundle: Bundle) -> tuple[Accumulator, Any]:
+    moments, figures = Accumulator(), np.zeros(1)
+    for chunk, _ in _revisited(encoder, decoder, bundle):
         block, more = reweigh(chunk.block)
         moments.add(block)
         figures = figures + more
     return moments, figures
+
+
+def sum_folds(
+    encoder: Encoder, reweigh: FoldReweigh, decoder: Decoder, bundle: Bundle
+) -> tuple[list[Accumulator], list[np.ndarray]]:
+    moments, figures = [Accumulator() for _ in range(folds.FOLDS)], [np.zeros(1)] * folds.FOLDS
+    for (block, parsed), first_row in _revisited(encoder, decoder, bundle):
+        for fold, (rows, more) in enumerate(reweigh(block, _folds_of(parsed, first_row))):
+            moments[fold].add(rows)
+            figures[fold] = figures[fold] + more
+    return moments, figures
+
+
+def sum_scores(encoder: Encoder, influence: Influence, decoder: Decoder, bundle: Bundle) -> Scores:
+    scores = Scores(influence)
+    for chunk, _ in _revisited(encoder, decoder, bundle):
+        scores.add(influence, chunk.block, _membership(encoder, chunk))
+    return scores
+
+
+def _membership(encoder: Encoder, chunk: Chunk) -> Membership | None:
+    name, clusters = encoder.schema.cluster, chunk.parsed.clusters
+    if name is None or clusters is None:
+        return None
+    if name in encoder.levels:  # its levels are the clusters, and their slots are quicker than names
+        slots, codes = np.unique(chunk.block.slots[list(encoder.levels).index(name)], return_inverse=True)
+        return Membership(codes, slots.tolist())
+    clusters = clusters.take(chunk.parsed.rows)
+    return Membership(clusters.codes, clusters.names)
 
 
 def _bundles(pieces: Iterator[Piece | None]) -> Iterator[Bundle]:
@@ -158,12 +203,42 @@ class Passes:
     def reweighed(self, reweigh: Reweigh) -> tuple[Accumulator, np.ndarray]:
         """A later pass: the moments of the reweighed rows, and the sum of their figures."""
         encoder = self.state.encoder
-        total, figures = Accumulator(encoder.schema.intercept, self.state.settings.standardize), np.zeros(1)
-        total.extend(len(encoder.dense), encoder.layout)
+        total, figures = self._blank(), np.zeros(1)
         for _, (moments, more) in self.results(sum_reweighed, (encoder, reweigh), Purpose.REVISIT):
             total.absorb(moments, np.arange(moments.width))
             figures = figures + more
             self._show(int(moments.rows))
-        if total.rows != self.state.tally.used:
-            raise StreamregError(_CHANGED)
+        self._check_rows(total.rows)
         return total.named(encoder.terms()), figures
+
+    def by_fold(self, reweigh: FoldReweigh) -> list[tuple[Accumulator, np.ndarray]]:
+        """`reweighed` for the training rows of each fold."""
+        encoder, uses = self.state.encoder, folds.FOLDS - 1  # of each row
+        totals, figures = [self._blank() for _ in range(folds.FOLDS)], [np.zeros(1)] * folds.FOLDS
+        for _, (parts, more) in self.results(sum_folds, (encoder, reweigh), Purpose.REVISIT, counted=True):
+            for fold, moments in enumerate(parts):
+                totals[fold].absorb(moments, np.arange(moments.width))
+                figures[fold] = figures[fold] + more[fold]
+            self._show(int(sum(moments.rows for moments in parts)) // uses)
+        self._check_rows(sum(total.rows for total in totals) / uses)
+        terms = encoder.terms()
+        return [(total.named(terms), sums) for total, sums in zip(totals, figures, strict=True)]
+
+    def scores(self, influence: Influence) -> Scores:
+        """A later pass: the rows' influences, summed over each cluster."""
+        total = Scores(influence)
+        for _, scores in self.results(sum_scores, (self.state.encoder, influence), Purpose.REVISIT):
+            total.join(scores)
+            self._show(scores.rows)
+        self._check_rows(total.rows)
+        return total
+
+    def _blank(self) -> Accumulator:
+        encoder = self.state.encoder
+        blank = Accumulator(encoder.schema.intercept, self.state.settings.standardize)
+        blank.extend(len(encoder.dense), encoder.layout)
+        return blank
+
+    def _check_rows(self, rows: float) -> None:
+        if rows != self.state.tally.used:
+            raise StreamregError(_CHANGED)
