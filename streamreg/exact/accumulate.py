@@ -4,6 +4,9 @@ The sums are a packed lower triangle of double-double numbers. Its terms are the
 dense columns, and then the indicators in order of arrival. Each of the first kinds is stored divided by a
 power of two, so that no unit overflows; an indicator shares the constant's. A sparse term is an indicator that
 has a value.
+
+The levels of one column may be absorbed. They never meet, so each needs only its products with the triangle's terms:
+a row of `table`, whose axes are level, half and term. A level's square is its product with the constant.
 """
 
 import math
@@ -31,6 +34,7 @@ from streamreg.exact import dd
 
 CONSTANT, TARGET, DENSE = range(3)
 LEAST_EXPONENT = -1000
+FIRST_LEVEL = 1 << 20  # the number, as a term, of the table's first row
 _ROWS = 512
 _PITCH = _ROWS + WIDTH  # not a power of two, so that columns do not compete for cache sets
 # A lane adds 64 products of values inside (-1, 1). Started here its sum stays within one binade, so each
@@ -50,21 +54,50 @@ def place(i: int, j: int) -> int:
     return start(max(i, j)) + min(i, j)
 
 
+@inline
+def _add_product(sums: np.ndarray, table: np.ndarray, i: int, j: int, high: float, low: float) -> None:
+    """Add to the product of any two terms, if it is one that is kept."""
+    later, earlier, pitch = max(i, j), min(i, j), table.shape[2]
+    if later < FIRST_LEVEL:
+        dd.add_at(floats_at(sums.ctypes.data), sums.shape[1], start(later) + earlier, high, low)
+    elif earlier < pitch:
+        dd.add_at(floats_at(table.ctypes.data), pitch, 2 * pitch * (later - FIRST_LEVEL) + earlier, high, low)
+
+
+@inline
+def _add_row(
+    sums: np.ndarray, table: np.ndarray, term: int, row: Pointer, dense: int, count: int, x: float, x_low: float
+) -> None:
+    """Add x times the first `count` of a row's dense terms to their products with an indicator."""
+    if term < FIRST_LEVEL:
+        cells, low = shift(floats_at(sums.ctypes.data), start(term)), sums.shape[1]
+    else:
+        low = table.shape[2]
+        cells = shift(floats_at(table.ctypes.data), 2 * low * (term - FIRST_LEVEL))
+    dd.add_multiple(cells, low, row, dense, count, x, x_low)
+
+
 @helper
-def _rescale(sums: np.ndarray, size: int, dense: int, term: int, factor: float) -> None:
+def _rescale(sums: np.ndarray, table: np.ndarray, size: int, dense: int, term: int, factor: float) -> None:
     """Multiply one dense term by a power of two. The indicators follow the constant."""
     for k in range(size):
         if k == term or (term == CONSTANT and k >= dense):
             for j in range(size):
                 for half in range(2):
                     sums[half, place(k, j)] *= factor * factor if j == k else factor
+    first, end = (0, table.shape[2]) if term == CONSTANT else (term, min(term + 1, table.shape[2]))
+    for level in range(len(table)):
+        for j in range(first, end):
+            both = term == CONSTANT and (j == CONSTANT or j >= dense)
+            for half in range(2):
+                table[level, half, j] *= factor * factor if both else factor
 
 
 @inline
-def _cover(sums: np.ndarray, size: int, exponents: np.ndarray, term: int, exponent: int) -> None:
+def _cover(sums: np.ndarray, table: np.ndarray, size: int, exponents: np.ndarray, term: int, exponent: int) -> None:
     if exponent > exponents[term]:
         if sums[0, place(term, term)]:
-            _rescale(sums, size, len(exponents), term, math.ldexp(1.0, exponents[term] - exponent))
+            _rescale(sums, table, size, len(exponents), term, math.ldexp(1.0, exponents[term] - exponent))
         exponents[term] = exponent
 
 
@@ -121,6 +154,7 @@ def _copy(source: Pointer, stride: int, rows: int, roots: Pointer, to: Pointer) 
 @kernel
 def accumulate(
     sums: np.ndarray,
+    table: np.ndarray,
     size: int,
     exponents: np.ndarray,
     addresses: np.ndarray,
@@ -164,7 +198,7 @@ def accumulate(
                 units[0] = 1.0
                 largest = _copy(units, 0, rows, roots, column)
             exponent = max(math.frexp(largest)[1], LEAST_EXPONENT) if largest else LEAST_EXPONENT
-            _cover(sums, size, exponents, j, exponent)
+            _cover(sums, table, size, exponents, j, exponent)
             units[j], shrink = math.ldexp(1.0, exponent - exponents[j]), math.ldexp(1.0, -exponent)
             for r in range(0, rows, WIDTH):
                 put(column, r, load(column, r) * shrink)
@@ -193,16 +227,16 @@ def accumulate(
                 row[j] = tile[j * _PITCH + r] * units[j]
             weight, weight_low = dd.times(row[0], 0.0, row[0], 0.0)
             for a in range(count):
-                dd.add_multiple(shift(cells, start(active[a])), low, row, dense, dense if full else 1, row[0], 0.0)
+                _add_row(sums, table, active[a], row, dense, dense if full else 1, row[0], 0.0)
                 for b in range(0 if full else a, a + 1):
-                    dd.add_at(cells, low, place(active[a], active[b]), weight, weight_low)
+                    _add_product(sums, table, active[a], active[b], weight, weight_low)
             for a in range(begin, end):
                 term = slot_term[sparse_slots[a]]
                 x, x_low = dd.times(row[0], 0.0, values[a], 0.0)
-                dd.add_multiple(shift(cells, start(term)), low, row, dense, dense if full else 1, x, x_low)
+                _add_row(sums, table, term, row, dense, dense if full else 1, x, x_low)
                 weighted, weighted_low = dd.times(x, x_low, row[0], 0.0)
                 for b in range(count if full else 0):
-                    dd.add_at(cells, low, place(term, active[b]), weighted, weighted_low)
+                    _add_product(sums, table, term, active[b], weighted, weighted_low)
                 for b in range(begin if full else a, a + 1):
                     other = slot_term[sparse_slots[b]]
                     repeats = 2.0 if other == term and b != a else 1.0  # a slot may be listed twice
@@ -212,78 +246,106 @@ def accumulate(
 
 
 @kernel
-def number_slots(slots: np.ndarray, slot_term: np.ndarray, size: int) -> int:
-    """Give the next free terms to slots that appear for the first time. Returns the new size."""
-    for c in range(len(slots)):
-        for slot in slots[c]:
-            if slot_term[slot] < 0:
-                slot_term[slot] = size
-                size += 1
-    return size
+def new_slots(slots: np.ndarray, slot_term: np.ndarray) -> np.ndarray:
+    """The slots that have no term yet, once each, in order of arrival."""
+    found, count = np.empty(len(slots), np.int64), 0
+    for slot in slots:
+        if slot_term[slot] < 0:
+            slot_term[slot], found[count] = 0, slot
+            count += 1
+    for slot in found[:count]:
+        slot_term[slot] = -1
+    return found[:count]
 
 
 @kernel
 def add_mapped(
     sums: np.ndarray,
+    table: np.ndarray,
     size: int,
     exponents: np.ndarray,
     other: np.ndarray,
+    other_table: np.ndarray,
     others: np.ndarray,
     terms: np.ndarray,
+    levels: np.ndarray,
 ) -> None:
-    """Add the sums `other`, with exponents `others`, whose term i is term `terms[i]` here."""
+    """Add the sums `other`, with exponents `others`, whose terms and absorbed levels are `terms` and `levels` here."""
     factors = np.empty(len(terms))
     for i in range(len(terms)):
         if i < len(others):
-            _cover(sums, size, exponents, terms[i], others[i])
+            _cover(sums, table, size, exponents, terms[i], others[i])
             factors[i] = math.ldexp(1.0, others[i] - exponents[terms[i]])
         else:
             factors[i] = factors[CONSTANT]
-    cells = floats_at(sums.ctypes.data)
     for i in range(len(terms)):
         for j in range(i + 1):
             if other[0, start(i) + j]:
                 factor = factors[i] * factors[j]
                 high, low = other[0, start(i) + j] * factor, other[1, start(i) + j] * factor
-                dd.add_at(cells, sums.shape[1], place(terms[i], terms[j]), high, low)
+                _add_product(sums, table, terms[i], terms[j], high, low)
+    for i in range(len(levels)):
+        for j in range(min(len(terms), other_table.shape[2])):
+            if other_table[i, 0, j]:
+                factor = factors[CONSTANT] * factors[j]
+                high, low = other_table[i, 0, j] * factor, other_table[i, 1, j] * factor
+                _add_product(sums, table, levels[i], terms[j], high, low)
+                if j == CONSTANT:
+                    _add_product(sums, table, levels[i], levels[i], high, low)
 
 
 @kernel
-def discount(sums: np.ndarray, size: int, factor: float) -> None:
+def discount(sums: np.ndarray, table: np.ndarray, size: int, factor: float) -> None:
     for i in range(start(size)):
         if sums[0, i]:
             sums[0, i], sums[1, i] = dd.times(sums[0, i], sums[1, i], factor, 0.0)
+    for i in range(len(table)):
+        for j in range(table.shape[2]):
+            if table[i, 0, j]:
+                table[i, 0, j], table[i, 1, j] = dd.times(table[i, 0, j], table[i, 1, j], factor, 0.0)
 
 
 @kernel
-def square(sums: np.ndarray, terms: np.ndarray) -> np.ndarray:
+def square(sums: np.ndarray, table: np.ndarray, terms: np.ndarray) -> np.ndarray:
     """The symmetric matrix of these terms."""
-    out = np.empty((2, len(terms), len(terms)))
+    out = np.zeros((2, len(terms), len(terms)))
     for half in range(2):
         for i in range(len(terms)):
             for j in range(len(terms)):
-                out[half, i, j] = sums[half, place(terms[i], terms[j])]
+                later, earlier = max(terms[i], terms[j]), min(terms[i], terms[j])
+                if later < FIRST_LEVEL:
+                    out[half, i, j] = sums[half, start(later) + earlier]
+                elif earlier < table.shape[2] or earlier == later:
+                    out[half, i, j] = table[later - FIRST_LEVEL, half, CONSTANT if earlier == later else earlier]
     return out
+
+
+@inline
+def _add_times(high: float, low: float, a: float, a_low: float, b: float) -> tuple[float, float]:
+    product, product_low = dd.times(a, a_low, b, 0.0)
+    return dd.add(high, low, product, product_low)
 
 
 @kernel
-def quadratic(sums: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """vᵗ(sums)v for each row v. In float64 an offset would cancel all its digits."""
-    out = np.empty(len(vectors))
-    for k in range(len(vectors)):
-        v, result, result_low = vectors[k], 0.0, 0.0
-        for i in range(len(v)):
-            if v[i]:
-                inner, inner_low = 0.0, 0.0
-                for j in range(i + 1):
-                    if sums[0, start(i) + j]:
-                        twice = v[j] if j == i else 2 * v[j]
-                        high, low = dd.times(sums[0, start(i) + j], sums[1, start(i) + j], twice, 0.0)
-                        inner, inner_low = dd.add(inner, inner_low, high, low)
-                high, low = dd.times(inner, inner_low, v[i], 0.0)
-                result, result_low = dd.add(result, result_low, high, low)
-        out[k] = max(result, 0.0)
-    return out
+def quadratic(sums: np.ndarray, table: np.ndarray, v: np.ndarray, of_levels: np.ndarray) -> float:
+    """vᵗ(sums)v, where v goes on with `of_levels`. In float64 an offset would cancel all its digits."""
+    result, result_low = 0.0, 0.0
+    for i in range(len(v)):
+        if v[i]:
+            inner, inner_low = 0.0, 0.0
+            for j in range(i + 1):
+                if sums[0, start(i) + j]:
+                    twice = v[j] if j == i else 2 * v[j]
+                    inner, inner_low = _add_times(inner, inner_low, sums[0, start(i) + j], sums[1, start(i) + j], twice)
+            result, result_low = _add_times(result, result_low, inner, inner_low, v[i])
+    for i in range(len(of_levels)):
+        if of_levels[i]:
+            inner, inner_low = dd.times(table[i, 0, CONSTANT], table[i, 1, CONSTANT], of_levels[i], 0.0)
+            for j in range(min(len(v), table.shape[2])):
+                if table[i, 0, j]:
+                    inner, inner_low = _add_times(inner, inner_low, table[i, 0, j], table[i, 1, j], 2 * v[j])
+            result, result_low = _add_times(result, result_low, inner, inner_low, of_levels[i])
+    return max(result, 0.0)
 
 
 @kernel

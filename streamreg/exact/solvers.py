@@ -11,7 +11,8 @@ from streamreg.core import limits
 from streamreg.core.errors import StreamregError, check_penalty
 from streamreg.exact import dd, subset
 from streamreg.exact.accumulator import Accumulator
-from streamreg.exact.solution import CovarianceRoot, Solution
+from streamreg.exact.doubt import CovarianceRoot
+from streamreg.exact.solution import Solution
 from streamreg.exact.system import Fit, System
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def describe(system: System, fit: Fit, l1: float = 0.0, l2: float = 0.0) -> Solu
     coef, n = linear.named(system.reported), moments.rows
     solution = Solution(linear, linear.intercept, coef, system.intercept, n, fit.rank, loss, float(r2), l1=l1, l2=l2)
     solution.collinear, solution.names = fit.collinear, moments.names
-    solution.stderr = dict.fromkeys(coef, math.nan)
+    solution.stderr = system.placed(np.full(system.size, math.nan), math.nan).named(system.reported)
     squares = loss * moments.weight
     if n > fit.rank:
         solution.sigma2 = squares / (n - fit.rank)
@@ -42,19 +43,14 @@ def attach_errors(solution: Solution, system: System, fit: Fit, sigma: float) ->
     """Give standard errors from the covariance σ²·rootᵗroot, to the terms that the rows determine."""
     if fit.root is None:
         return solution
-    root = system.unfilled(fit.root)
-    errors = np.sqrt(np.einsum("ij,ij->j", root, root))
-    errors[fit.unidentified] = math.nan
     with np.errstate(over="ignore", invalid="ignore"):
         factors = np.ldexp(sigma, -system.units - system.moments.exponents[0])
-        errors *= factors
-        root *= factors
-    for term, error in zip(system.terms, errors.tolist(), strict=True):
-        if term.position >= 0:
-            solution.stderr[term.name] = error
-        else:
-            solution.intercept_stderr = error
-    solution.covariance_root = CovarianceRoot(system, root)
+        covariance = CovarianceRoot(system, fit.root, fit.levels, factors)
+        errors = covariance.errors()
+    errors[fit.unidentified] = math.nan
+    placed = system.placed(errors, math.nan)
+    solution.stderr, solution.intercept_stderr = placed.named(system.reported), placed.intercept
+    solution.covariance_root = covariance
     return solution
 
 
@@ -62,6 +58,20 @@ def sandwich(root: np.ndarray, meat: np.ndarray) -> np.ndarray:
     """A root of A⁻¹·meat·A⁻¹. Whitened by A's root first, the meat is well enough conditioned for float64."""
     wide = dd.widen(root)
     return _root_of(dd.product(wide, dd.transposed(dd.product(wide, meat)))[0]) @ root
+
+
+def _sandwich_levels(system: System, fit: Fit, meat: Accumulator) -> float:
+    """Make the covariance of a fit with absorbed levels A⁻¹·meat·A⁻¹. Returns the trace of A⁻¹·meat."""
+    root, levels = fit.root, fit.levels
+    assert root is not None and levels is not None
+    within, wide = system.within_levels(meat), dd.widen(root)
+    between = (within.means - levels.means) @ root.T
+    whitened = dd.product(wide, dd.transposed(dd.product(wide, within.products)))[0]
+    whitened += between.T @ (between * within.weights[:, None])
+    kept = within.weights * levels.variances
+    levels.cross, levels.variances = (between * kept[:, None]) @ root, kept * levels.variances
+    fit.root = _root_of(whitened) @ root
+    return float(kept.sum() + whitened.trace())
 
 
 def _root_of(matrix: np.ndarray) -> np.ndarray:
@@ -81,13 +91,21 @@ def solve(moments: Accumulator, l1: float = 0.0, l2: float = 0.0, **design: Any)
     solution = describe(system, fit, l1, l2)
     if fit.root is None:
         return solution
-    if l2:  # ridge varies less than A⁻¹ says: its covariance is A⁻¹·XᵗX·A⁻¹, with XᵗX = A − penalty
-        shrunk = fit.root * (system.scales * math.sqrt(l2 * system.mass))
-        kept = np.eye(len(shrunk)) - shrunk @ shrunk.T
-        freedom = moments.rows - kept.trace()
+    if l2:
+        freedom = moments.rows - _shrink_covariance(system, fit, l2)
         solution.sigma2 = solution.loss * moments.weight / freedom if freedom > 1e-6 else math.nan
-        fit.root = _root_of(kept) @ fit.root
     return attach_errors(solution, system, fit, math.sqrt(solution.sigma2))
+
+
+def _shrink_covariance(system: System, fit: Fit, l2: float) -> float:
+    """Ridge varies less than A⁻¹ says: its covariance is A⁻¹·XᵗX·A⁻¹. Returns its effective number of terms."""
+    if fit.levels is not None:
+        return _sandwich_levels(system, fit, system.moments)
+    assert fit.root is not None
+    shrunk = fit.root * (system.scales * math.sqrt(l2 * system.mass))
+    kept = np.eye(len(shrunk)) - shrunk @ shrunk.T  # XᵗX = A − penalty
+    fit.root = _root_of(kept) @ fit.root
+    return float(kept.trace())
 
 
 def robust(moments: Accumulator, squared_residuals: Accumulator) -> Solution:
@@ -95,9 +113,12 @@ def robust(moments: Accumulator, squared_residuals: Accumulator) -> Solution:
     system = System(moments, False)
     fit = system.eliminate(0.0)
     assert fit.root is not None
-    solution, places = describe(system, fit), np.arange(system.size)
+    solution = describe(system, fit)
     solution.errors, freedom = "HC1", moments.rows - fit.rank
-    fit.root = sandwich(fit.root, system.matrix(places, squared_residuals))
+    if fit.levels is None:
+        fit.root = sandwich(fit.root, system.matrix(np.arange(system.size), squared_residuals))
+    else:
+        _sandwich_levels(system, fit, squared_residuals)
     return attach_errors(solution, system, fit, math.sqrt(moments.rows / freedom) if freedom > 0 else math.nan)
 
 
@@ -122,7 +143,7 @@ def l1_grid(system: System) -> np.ndarray:
 
 
 def l2_grid(system: System, count: int) -> np.ndarray:
-    variances = system.standardised()[0].diagonal()[:-1]
+    variances = system.variances()
     variances = variances[variances > 0] if variances.any() else np.ones(1)
     return np.geomspace(1e3 * variances.max(), 1e-8 * variances.min(), count)
 
@@ -180,9 +201,8 @@ def best_subset(moments: Accumulator, size: int) -> Solution:
     chosen = candidates[subset.choose(system.standardised()[0], min(size, len(candidates)))]
     fit = system.eliminate(0.0, chosen)
     solution = describe(system, fit)
-    attach_errors(solution, system, fit, math.sqrt(solution.sigma2))
-    solution.stderr |= {system.terms[k].name: math.nan for k in np.setdiff1d(candidates, chosen)}
-    return solution
+    fit.unidentified = np.setdiff1d(candidates, chosen)
+    return attach_errors(solution, system, fit, math.sqrt(solution.sigma2))
 
 
 def gradient_descent(moments: Accumulator, lr: float, epochs: int, tol: float) -> Solution:

@@ -1,19 +1,23 @@
 """The moments, the reference and its solution in a checkpoint."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.checks import require
+from streamreg.core.named import NamedValues
 from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import PenaltyPath
-from streamreg.exact.accumulate import DENSE
+from streamreg.exact.absorption import NO_COLUMN, count_levels
+from streamreg.exact.accumulate import DENSE, FIRST_LEVEL
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.reference import Reference
 from streamreg.exact.sample import IMPORTANCE, MARGIN, PRIORITY, SCALE, Sample
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
-from streamreg.model.document import Document, array, number, numbers
+from streamreg.model.document import Document, array, number, numbers, read_texts, write_texts
 from streamreg.model.section import read_weights, write_weights
 
 _SAMPLE_NOTES = {
@@ -39,6 +43,9 @@ def write_moments(moments: Accumulator) -> Document:
         "slot_terms": moments.slot_term,
         "places": places,
         "sums": sums,
+        "slot_columns": moments.slot_column,
+        "absorbed_column": moments.absorbed_column,
+        "level_sums": np.ascontiguousarray(moments.level_sums()),
     }
 
 
@@ -50,9 +57,25 @@ def read_moments(document: Document) -> Accumulator:
     moments.slot_term = array(document["slot_terms"], np.int64)
     moments.exponents = array(document["exponents"], np.int64, (DENSE + moments.width,))
     require(DENSE + moments.width <= moments.size <= DENSE + limits.TERMS)
-    require(max(moments.missing_term.max(initial=-1), moments.slot_term.max(initial=-1)) < moments.size)
+    require(moments.missing_term.max(initial=-1) < moments.size)
     moments.set_sums(document["places"], document["sums"])
+    _read_levels(document, moments)
     return moments
+
+
+def _read_levels(document: Document, moments: Accumulator) -> None:
+    """Format 1 does not tell a slot's column, so its levels stay in the triangle."""
+    terms = moments.slot_term
+    moments.slot_column = array(document.get("slot_columns", np.full(len(terms), NO_COLUMN)), np.int32, terms.shape)
+    require(bool(((moments.slot_column >= NO_COLUMN) & (moments.slot_column < len(terms))).all()))
+    moments.level_counts = count_levels(moments.slot_column[terms >= 0])
+    moments.absorbed_column = int(document.get("absorbed_column", NO_COLUMN))
+    is_absorbed = terms >= moments.size
+    require(np.array_equal(np.sort(terms[is_absorbed]), FIRST_LEVEL + np.arange(moments.absorbed)))
+    require(bool((moments.slot_column[is_absorbed] == moments.absorbed_column).all()))
+    if moments.absorbed:
+        shape = moments.absorbed, 2, moments.size if moments.full else 1
+        moments.table = np.require(array(document["level_sums"], shape=shape), requirements="CW")
 
 
 def write_reference(reference: Reference) -> Document:
@@ -160,9 +183,7 @@ def read_block(document: Document) -> Block:
 def write_solution(solution: Solution) -> Document:
     return {
         "weights": write_weights(solution.linear),
-        "terms": list(solution.coef),
-        "coef": numbers(solution.coef.values()),
-        "stderr": numbers(solution.stderr[name] for name in solution.coef),
+        **_write_coefficients(solution),
         "has_intercept": solution.has_intercept,
         "intercept_stderr": number(solution.intercept_stderr),
         "errors": solution.errors,
@@ -183,13 +204,31 @@ def write_solution(solution: Solution) -> Document:
     }
 
 
+def _write_coefficients(solution: Solution) -> Document:
+    coef, stderr = solution.coef, solution.stderr
+    if not isinstance(coef, NamedValues):
+        return {"terms": list(coef), "coef": numbers(coef.values()), "stderr": numbers(stderr[name] for name in coef)}
+    errors = stderr.array if isinstance(stderr, NamedValues) else np.array(list(stderr.values()))
+    return {"terms": write_texts(coef.names), "coef": coef.array, "stderr": errors}
+
+
+def _read_coefficients(document: Document) -> list[Mapping[str, float]]:
+    """The coefficients and their standard errors."""
+    terms, columns = document["terms"], (document["coef"], document["stderr"])
+    if isinstance(terms, list):
+        return [dict(zip(terms, map(float, values), strict=True)) for values in columns]
+    names = read_texts(terms)
+    return [NamedValues(names, array(values, shape=(len(names),))) for values in columns]
+
+
 def read_solution(document: Document, family: Family) -> Solution:
     weights = read_weights(document["weights"])
+    coef, stderr = _read_coefficients(document)
     return Solution(
         linear=weights,
         intercept=weights.intercept,
-        coef=dict(zip(document["terms"], map(float, document["coef"]), strict=True)),
-        stderr=dict(zip(document["terms"], map(float, document["stderr"]), strict=True)),
+        coef=coef,
+        stderr=stderr,
         has_intercept=document["has_intercept"],
         intercept_stderr=float(document["intercept_stderr"]),
         errors=document["errors"],
