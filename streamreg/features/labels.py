@@ -1,5 +1,6 @@
 """The classes of a target: two for a logistic model, or more for softmax."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,14 +12,16 @@ from streamreg.sources import spelling
 
 _STRAY_SHARE = 0.05  # of the rows
 _YES_AND_NO = ({"1", "0"}, {"1", "-1"}, {"y", "n"}, {"t", "f"})
+_ALL, _NONE = re.compile(r"100([.,]0*)? ?%"), re.compile(r"0([.,]0*)? ?%")
+_ZERO_OR_ONE = re.compile(r"[01]|(0|100)([.,]0*)? ?%")
 
 
 def _identity(label: str) -> str:
     """Yes, yes and TRUE are one class."""
     word = label.strip().casefold()
-    if word in spelling.TRUE or word in ("1.0", "+1"):
+    if word in spelling.TRUE or word in ("1.0", "+1") or _ALL.fullmatch(word):
         return "1"
-    if word in spelling.FALSE or word == "0.0":
+    if word in spelling.FALSE or word == "0.0" or _NONE.fullmatch(word):
         return "0"
     return word
 
@@ -77,6 +80,12 @@ class Labels:
 
     def _key(self, label: str) -> str:
         return label if self.keeps_case else _identity(label)
+
+    @property
+    def may_be_shares(self) -> bool:
+        """Whether the classes so far are the numbers 0 and 1, so that a later target may lie between them."""
+        is_plain = self.wanted is None and not self.is_open and not self.order
+        return is_plain and all(map(_ZERO_OR_ONE.fullmatch, self.names))
 
     def index(self, label: str) -> int | None:
         if len(self._indices) != len(self.names):
