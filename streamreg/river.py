@@ -1,5 +1,6 @@
 """The learners as River estimators, and our sources as River streams."""
 
+import inspect
 import math
 import struct
 from collections.abc import Hashable
@@ -13,16 +14,55 @@ from streamreg.api.rows import iter_rows
 from streamreg.core.arrays import floats, sample_weights, vector
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
-from streamreg.families import LINEAR, LOGISTIC
+from streamreg.families import LINEAR, LOGISTIC, gamma, poisson, quantile, tweedie
 from streamreg.families.base import Family
 from streamreg.families.linear import DEFAULT_RIDGE
 from streamreg.features.records import Record, RecordEncoder
 from streamreg.online.buffer import RowBuffer
+from streamreg.online.inputs import BAD_OFFSET, as_offsets, check_targets, out_of_range
+from streamreg.online.learner import parameter_docs
 from streamreg.online.weights import Weights
 
-__all__ = ["LMSRegressor", "LogisticSGDClassifier", "RidgeSGDRegressor", "iter_rows"]
+__all__ = [
+    "GammaSGDRegressor",
+    "LMSRegressor",
+    "LogisticSGDClassifier",
+    "PoissonSGDRegressor",
+    "QuantileSGDRegressor",
+    "RidgeSGDRegressor",
+    "TweedieSGDRegressor",
+    "iter_rows",
+]
 _NAN, _INF = math.nan, math.inf
 _CLASSES = {True: 1.0, False: 0.0, -1: 0.0, None: _NAN}
+_PARAMETERS = """
+    Parameters
+    ----------
+    lr
+        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
+        number gives the textbook step at that rate.
+    l1
+        The strength of the L1 penalty, which sets weak weights to zero.
+    l2
+        The strength of the L2 penalty, which shrinks all weights.
+    batch_size
+        How many rows pass between changes of the weights.
+    standardize
+        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
+    intercept
+        Whether to fit an intercept.
+    delay
+        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
+        follows drift only as closely as pays at that distance.
+"""
+_ATTRIBUTES = """
+    Attributes
+    ----------
+    weights
+        The coefficients by key, in the features' own units. A level's is named `key[level]`.
+    intercept_
+        The intercept.
+"""
 
 # pandas, Polars and Arrow are all optional, so their types cannot be named.
 Frame = Any
@@ -48,6 +88,12 @@ class _ColumnNames:
 
 class _Wrapper(base.Estimator):
     _family: Family = LINEAR
+
+    def __init_subclass__(cls) -> None:
+        """Each wrapper's docstring gets the parameters and attributes, ahead of its examples."""
+        summary, heading, examples = inspect.cleandoc(cls.__doc__ or "").partition("Examples\n")
+        sections = summary, parameter_docs(_PARAMETERS, cls._family), inspect.cleandoc(_ATTRIBUTES), heading + examples
+        cls.__doc__ = "\n\n".join(section.strip() for section in sections)
 
     def __init__(
         self,
@@ -112,29 +158,36 @@ class _Wrapper(base.Estimator):
             raise StreamregError(f"the target is {excerpt(y)}; a regressor needs a number") from None
 
     def _targets(self, y: Series, rows: int) -> np.ndarray:
-        return vector(y, rows, "y")
+        targets = vector(y, rows, "y")
+        check_targets(self._family, targets)
+        return targets
 
     def learn_many(self, X: Frame, y: Series, w: Series | float | None = None) -> None:
         """The same as `learn_one` on each row, in order."""
+        self._learn_many(X, y, w)
+
+    def _learn_many(self, X: Frame, y: Series, w: Series | float | None, offsets: np.ndarray | None = None) -> None:
         rows = len(X)
         weights = None
         if w is not None:
             weights = sample_weights(np.full(rows, float(w)) if np.ndim(w) == 0 else w, rows, "w")
-        self._run_many(X, self._targets(y, rows), weights)
+        self._run_many(X, self._targets(y, rows), weights, offsets)
 
-    def _run_many(self, X: Frame, y: np.ndarray, w: np.ndarray | None) -> np.ndarray:
+    def _run_many(self, X: Frame, y: np.ndarray, w: np.ndarray | None, offsets: np.ndarray | None) -> np.ndarray:
         matrix = self._matrix(X)
         if matrix is not None:
             no_slots = np.empty((0, len(y)), np.int32)
-            return self._buffer.weights.learn(Block(matrix, no_slots, y, w))
+            return self._buffer.weights.learn(Block(matrix, no_slots, y, w, offsets=offsets))
         frame = nw.from_native(X, eager_only=True)
         predictions = np.empty(len(y))
         for i, x in enumerate(frame.iter_rows(named=True)):
+            self._buffer.offset[0] = 0.0 if offsets is None else offsets[i]
             predictions[i] = prediction = self._run(x, y[i], 1.0 if w is None else w[i])
             if math.isnan(prediction):
                 raise self._buffer.weights.diverged()
             if i == 0 and len(y) > 1 and self._matrix(X) is not None:  # the first row has named the columns
-                predictions[1:] = self._run_many(frame[1:].to_native(), y[1:], None if w is None else w[1:])
+                rest = [None if column is None else column[1:] for column in (w, offsets)]
+                predictions[1:] = self._run_many(frame[1:].to_native(), y[1:], *rest)
                 break
         return predictions
 
@@ -159,8 +212,8 @@ class _Wrapper(base.Estimator):
         matrix[[columns[name] for name in names]] = values.T
         return matrix
 
-    def _predict_many(self, X: Frame) -> np.ndarray:
-        return self._run_many(X, np.full(len(X), _NAN), None)
+    def _predict_many(self, X: Frame, offsets: np.ndarray | None = None) -> np.ndarray:
+        return self._run_many(X, np.full(len(X), _NAN), None, offsets)
 
 
 def _is_pandas(X: Frame) -> bool:
@@ -185,32 +238,6 @@ def _frame_like(X: Frame, columns: dict[bool, np.ndarray]) -> Frame:
 class LMSRegressor(_Wrapper, base.Regressor):
     """Least mean squares that needs no scaler, encoder or learning rate.
 
-    Parameters
-    ----------
-    lr
-        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
-        number gives the textbook step at that rate.
-    l1
-        The strength of the L1 penalty, which sets weak weights to zero.
-    l2
-        The strength of the L2 penalty, which shrinks all weights.
-    batch_size
-        How many rows pass between changes of the weights.
-    standardize
-        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
-    intercept
-        Whether to fit an intercept.
-    delay
-        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
-        follows drift only as closely as pays at that distance.
-
-    Attributes
-    ----------
-    weights
-        The coefficients by key, in the features' own units. A level's is named `key[level]`.
-    intercept_
-        The intercept.
-
     Examples
     --------
 
@@ -231,32 +258,6 @@ class LMSRegressor(_Wrapper, base.Regressor):
 
 class RidgeSGDRegressor(LMSRegressor):
     """`LMSRegressor` with an L2 penalty by default.
-
-    Parameters
-    ----------
-    lr
-        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
-        number gives the textbook step at that rate.
-    l1
-        The strength of the L1 penalty, which sets weak weights to zero.
-    l2
-        The strength of the L2 penalty, which shrinks all weights. With 0, this is `LMSRegressor`.
-    batch_size
-        How many rows pass between changes of the weights.
-    standardize
-        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
-    intercept
-        Whether to fit an intercept.
-    delay
-        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
-        follows drift only as closely as pays at that distance.
-
-    Attributes
-    ----------
-    weights
-        The coefficients by key, in the features' own units. A level's is named `key[level]`.
-    intercept_
-        The intercept.
 
     Examples
     --------
@@ -282,34 +283,96 @@ class RidgeSGDRegressor(LMSRegressor):
         super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
 
 
+class QuantileSGDRegressor(LMSRegressor):
+    """Quantile regression, by the pinball loss."""
+
+    _family = quantile.FAMILY
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+        delay: int = 0,
+        *,
+        quantile: float = quantile.FAMILY.parameter,
+    ) -> None:
+        self.quantile = quantile
+        self._family = self._family.with_parameter(quantile)
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
+
+
+class _LogLinkRegressor(_Wrapper, base.Regressor):
+    """The prediction is exposure × exp(offset + intercept + x·w)."""
+
+    def _set_offset(self, offset: float, exposure: float) -> None:
+        if not (0 < exposure < _INF and abs(offset) < _INF):
+            raise StreamregError(BAD_OFFSET)
+        self._buffer.offset[0] = offset + math.log(exposure)
+
+    def learn_one(self, x: Record, y: Any, w: float = 1.0, *, offset: float = 0.0, exposure: float = 1.0) -> None:
+        """Learn the features `x` and the target `y`, with the weight `w`, at this `offset` and `exposure`."""
+        y = self._target(y)
+        if -_INF < y < self._family.target_range[0]:
+            raise out_of_range(self._family, y)
+        self._set_offset(offset, exposure)
+        super().learn_one(x, y, w)
+
+    def learn_many(
+        self, X: Frame, y: Series, w: Series | float | None = None, *, offset: Any = None, exposure: Any = None
+    ) -> None:
+        """The same as `learn_one` on each row, in order."""
+        self._learn_many(X, y, w, as_offsets(len(X), offset, exposure))
+
+    def predict_one(self, x: Record, *, offset: float = 0.0, exposure: float = 1.0) -> float:
+        self._set_offset(offset, exposure)
+        return self._run(x, _NAN, 1.0)
+
+    def predict_many(self, X: Frame, *, offset: Any = None, exposure: Any = None) -> Series:
+        return _series_like(X, self._predict_many(X, as_offsets(len(X), offset, exposure)))
+
+
+class PoissonSGDRegressor(_LogLinkRegressor):
+    """Poisson regression with the log link, for counts. Its methods take an `offset` and an `exposure`."""
+
+    _family = poisson.FAMILY
+
+
+class GammaSGDRegressor(_LogLinkRegressor):
+    """Gamma regression with the log link, for amounts above zero. Its methods take an `offset` and an `exposure`."""
+
+    _family = gamma.FAMILY
+
+
+class TweedieSGDRegressor(_LogLinkRegressor):
+    """Tweedie regression with the log link, for amounts or zeros. Its methods take an `offset` and an `exposure`."""
+
+    _family = tweedie.FAMILY
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+        delay: int = 0,
+        *,
+        power: float = tweedie.FAMILY.parameter,
+    ) -> None:
+        self.power = power
+        self._family = self._family.with_parameter(power)
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
+
+
 class LogisticSGDClassifier(_Wrapper, base.Classifier):
     """Logistic regression on the labels False and True, that needs no scaler, encoder or learning rate.
 
-    Parameters
-    ----------
-    lr
-        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
-        number gives the textbook step at that rate.
-    l1
-        The strength of the L1 penalty, which sets weak weights to zero.
-    l2
-        The strength of the L2 penalty, which shrinks all weights.
-    batch_size
-        How many rows pass between changes of the weights.
-    standardize
-        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
-    intercept
-        Whether to fit an intercept.
-    delay
-        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
-        follows drift only as closely as pays at that distance.
-
-    Attributes
-    ----------
-    weights
-        The coefficients by key, in the features' own units. A level's is named `key[level]`.
-    intercept_
-        The intercept.
+    A label between 0 and 1 is a proportion, and the weight is then the number of trials.
 
     Examples
     --------
@@ -327,6 +390,8 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
     def _target(self, y: Any) -> float:
         if y in _CLASSES:
             return _CLASSES[y]
+        if isinstance(y, float) and 0 < y < 1:
+            return y
         if str(y) in ("nan", "<NA>"):
             return _NAN
         raise StreamregError(f"the label is {excerpt(y)}; give True or False, or wrap this in OneVsRestClassifier")
@@ -335,7 +400,8 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
         labels = vector(y, rows, "y")
         unusual = labels * (labels * labels - 1)  # zero just for -1, 0 and 1, and quicker than np.isin
         if unusual.any():
-            for label in labels[unusual != 0]:
+            is_proportion = (labels > 0) & (labels < 1)
+            for label in labels[(unusual != 0) & ~is_proportion]:
                 self._target(label)  # raises unless it is missing
         return np.maximum(labels, 0)
 

@@ -127,7 +127,7 @@ def sparse_margin(model: Model, row: Row, blend: Lanes) -> float:
 @inline
 def slot_rate(head: Pointer, record: Pointer, lanes: Lanes) -> Lanes:
     """A rare level learns faster than a common one, as a running mean would."""
-    boost = 1 / fma(record[f.SEEN], head[f.FRESH_SHARE], 1 + f.SLOT_PRIOR)
+    boost = 1 / fma(record[f.SEEN], head[f.FRESH_SHARE], (1 + f.SLOT_PRIOR) * head[f.STRETCH])
     return fma(get(head, f.SLOT_BOOST, lanes), boost, get(head, f.SLOT_RATE, lanes))
 
 

@@ -25,6 +25,7 @@ class RowBuffer:
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
+        self.offset = np.zeros(1)  # of the next rows, if the family takes one
         self._allocate(weights.width, _SPARE_TERMS)
         self._bind(len(weights.levels))
 
@@ -87,6 +88,7 @@ class RowBuffer:
         call[f.AT_TARGET] = start + _FLOAT_BYTES * _TARGET
         call[f.AT_WEIGHTS] = start + _FLOAT_BYTES * _WEIGHT
         call[f.AT_OUT] = start + _FLOAT_BYTES * _PREDICTION
+        call[f.AT_OFFSETS] = address(self.offset) if self.weights.family.takes_offset else 0
         call[f.DIVERGED_AT] = -1
         self.step = self.weights.run
         self.dense_call = call

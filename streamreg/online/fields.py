@@ -20,7 +20,8 @@ GAINS, SHARES = WIDTH * WIDTH, WIDTH * WIDTH + WIDTH
     NEW_JUDGED,  # sums since the last solve
     NEW_ERRORS,
     NEW_SQUARES,
-) = range(SHARES + WIDTH, SHARES + WIDTH + 10)
+    LOSS,  # lately, for a quantile
+) = range(SHARES + WIDTH, SHARES + WIDTH + 11)
 MIX = SHARES + 3 * WIDTH
 
 # `head` starts with the mix for the predictions that are given, and the one for weights that must last.
@@ -44,15 +45,17 @@ TRACKING_MIX, LASTING_MIX = 0, MIX
     SPAN_SQUARES,  # since the last snapshot: its squared errors,
     RUN_ERRORS,  # their sum over a short run of rows,
     RUN_SQUARES,  # and the squares of those sums
+    LANE_LOSS,  # lately, for a quantile
     PATIENCE,  # the largest error that a lane pulls with, in residual scales
-) = range(2 * MIX, 2 * MIX + 18 * WIDTH, WIDTH)
+) = range(2 * MIX, 2 * MIX + 19 * WIDTH, WIDTH)
 # the settings,
 SETTINGS = PATIENCE + WIDTH
 FAMILY, PARAMETER, HAS_RESIDUALS, ROBUST_THRESHOLD, GAIN = range(SETTINGS, SETTINGS + 5)
 LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY, HORIZON = range(SETTINGS + 5, SETTINGS + 14)
 # (HORIZON is a delay that the user gave, or 0)
+IS_LOG_LINK, LOSS_GAIN = range(SETTINGS + 14, SETTINGS + 16)  # the latter is 0 but for a quantile
 # and the running scalars.
-RUNNING = SETTINGS + 14
+RUNNING = SETTINGS + 16
 (
     ROWS,
     AGE,  # of the base: its rows, or fewer once a lasting change has outdated them
@@ -80,8 +83,18 @@ RUNNING = SETTINGS + 14
     LAG,  # how many labels come between a prediction and its own, lately
     FIRST_TARGET,
     SECOND_TARGET,
+    STRETCH,  # how many rows count as one in the rates, since each tells little
+    STARTED,  # the value of ROWS from which predictions are worth judging
+    POSITIVES,  # for the log link: the first targets above zero,
+    EXPOSURE,  # and that of the rows until then;
+    CURVATURE,  # its mean lately,
+    NEW_CURVATURE,  # and sums since the last target above zero;
+    NEW_WEIGHT,
+    NOISE,  # the mean square of error over curvature
+    LAST_LOSS,  # for a quantile: that of the base,
+    SHIFT,  # and what is added to the last residual
     GATED,  # 0 once raw values need no check but that they are finite
-) = range(RUNNING, RUNNING + 27)
+) = range(RUNNING, RUNNING + 37)
 HEAD = (GATED // WIDTH + 1) * WIDTH
 RESTART_AGE = 256.0
 

@@ -44,27 +44,41 @@ def blended(blend: Lanes, weights: Lanes) -> float:
 @inline
 def _flatness(head: Pointer) -> float:
     """A rare class leaves the loss nearly flat. The base must then step by the count of that class, not of the rows."""
-    if head[f.HAS_RESIDUALS]:
+    if head[f.HAS_RESIDUALS] or head[f.IS_LOG_LINK]:
         return 1.0
     mean_target = (head[f.TARGET_SUM] + _PRIOR_COUNT) / (head[f.ROWS] + 2 * _PRIOR_COUNT)
     curvature = switch.curvature(f.family_of(head), mean_target)
     return max(_FLAT_GAIN * (1 / curvature - 1 / _FLAT_CURVATURE), 1.0)
 
 
+@inline
+def _gain(head: Pointer, k: int) -> float:
+    """The factor on a lane's rates: about the inverse of a usual curvature, or 0 until that is known."""
+    if head[f.IS_LOG_LINK]:
+        return 1 / head[f.CURVATURE] if head[f.CURVATURE] else 0.0
+    if head[f.LOSS_GAIN]:
+        return head[f.LOSS_GAIN] * head[f.LANE_LOSS + k]
+    return head[f.GAIN]
+
+
 @helper
 def set_rates(head: Pointer) -> None:
-    rows, gain, norm = head[f.AGE], head[f.GAIN], head[f.NORM] + 1
+    if head[f.IS_LOG_LINK]:
+        head[f.STRETCH] = max(head[f.NOISE], 1.0)
+    stretch = head[f.STRETCH]
+    rows, norm = head[f.AGE] / stretch, head[f.NORM] + 1
     log_age = math.log1p(rows / (4 * norm))
     for k in range(WIDTH):
+        gain = _gain(head, k) / stretch
         fading = _FADING[k] * math.exp(-_POWER[k] * log_age) if _FADING[k] else 0.0
         rate = gain * (_STEADY[k] + fading) / norm
         if k == f.WATCH:
             rate = max(rate, gain * min(1 / _WATCH_ROWS, 0.25 / norm))
         head[f.RATE + k] = rate
         head[f.SLOT_RATE + k] = rate * _SHARE[k]
-        head[f.SLOT_BOOST + k] = gain * _BOOST[k]
+        head[f.SLOT_BOOST + k] = gain * stretch * _BOOST[k]
         head[f.BIAS_RATE + k] = head[f.INTERCEPT] * (rate + gain * (_BIAS[k] + _BIAS_FADING[k] / (rows + 1)))
     flatness = _flatness(head)
     head[f.RATE + f.BASE] = min(head[f.RATE + f.BASE] * flatness, max(head[f.RATE + f.BASE], 1 / norm))
     head[f.BIAS_RATE + f.BASE] *= flatness
-    head[f.FRESH_SHARE] = rows / head[f.ROWS] if rows else 1.0
+    head[f.FRESH_SHARE] = head[f.AGE] / head[f.ROWS] if rows else 1.0

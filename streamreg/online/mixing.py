@@ -29,6 +29,7 @@ from streamreg.core.simd import (
 )
 from streamreg.families import switch
 from streamreg.online import fields as f
+from streamreg.online import log_link, pinball
 
 _CARRY = f.BASE
 _MEMORY = 10_000.0  # rows
@@ -49,8 +50,16 @@ def judge(
     """
     never_inline()
     family, base, inverse = f.family_of(head), lane(margins, f.BASE), 1.0
-    prediction = switch.mean(family, margin)
-    error, curvature = switch.gradient(family, y, prediction), switch.curvature(family, prediction)
+    if head[f.IS_LOG_LINK]:
+        error, curvature = log_link.expansion(head, y, margin)
+        gain = 1 / head[f.CURVATURE]
+        error, curvature, costs = error * gain, curvature * gain, costs * gain
+    elif head[f.LOSS_GAIN]:
+        error, gain = pinball.working_error(head, mix, y - margin)
+        curvature, costs = 1.0, costs * gain
+    else:
+        prediction = switch.mean(family, margin)
+        error, curvature = switch.gradient(family, y, prediction), switch.curvature(family, prediction)
     if not abs(error) + abs(total(margins)) < np.inf:
         return
     if head[f.HAS_RESIDUALS]:
@@ -60,7 +69,7 @@ def judge(
         inverse = 1 / mix[f.UNIT]
         error = clamp(error * inverse, 1e100)
         wild = _WILD if head[f.ROBUST_THRESHOLD] == np.inf else _WILD_IF_ROBUST
-        if abs(error) > wild:
+        if abs(error) > wild and not head[f.LOSS_GAIN]:
             weight *= (wild / error) ** 2
     else:
         curvature = max(curvature, 0.1 * abs(error))  # far on the wrong side, a flat loss is about to bend
@@ -153,7 +162,8 @@ def _solve(head: Pointer, mix: Pointer, ridge: float, doubt: float) -> None:
     if not mix[f.NEW_JUDGED]:
         return
     _count_new_rows(head, mix)
-    variance = mix[f.ERROR_SQUARES] / mix[f.JUDGED] + 1e-200 if head[f.HAS_RESIDUALS] else 1.0
+    has_dispersion = head[f.HAS_RESIDUALS] or head[f.IS_LOG_LINK]
+    variance = mix[f.ERROR_SQUARES] / mix[f.JUDGED] + 1e-200 if has_dispersion else 1.0
     ridge *= variance
     gram, shares = shift(mix, f.GRAM), shift(mix, f.SHARES)
     slopes = load(mix, f.GAINS) - load(shares, 0) * ridge  # what the objective gains by more of each share

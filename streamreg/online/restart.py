@@ -6,10 +6,24 @@ does not hold if it also wins clearly within the runs: then the slopes have chan
 """
 
 from streamreg.core.jit import helper, inline
-from streamreg.core.simd import WIDTH, Lanes, Pointer, clamp, floats_at, fma, get, never_inline, put, shift
+from streamreg.core.simd import (
+    WIDTH,
+    Lanes,
+    Pointer,
+    clamp,
+    floats_at,
+    fma,
+    get,
+    lane,
+    like,
+    never_inline,
+    put,
+    shift,
+    smaller,
+)
 from streamreg.families import switch
 from streamreg.online import fields as f
-from streamreg.online import mixing
+from streamreg.online import log_link, mixing, pinball
 
 _LEAST_ROWS = 128  # that are judged in a span
 _RUN_ROWS = 8  # whose errors are summed, to tell their correlation
@@ -17,17 +31,37 @@ _LEAST_RATIO, _RATIO_IF_CORRELATED = 1.25, 16.0
 _RATIO_WITHIN_RUNS = 2.0
 _LEAST_CLASS_ERROR = 0.01  # squared: a spell without the rarer class proves nothing
 _RESCALE_ROWS = 1024
+_WILD = 30.0  # times a usual error
 
 
 @inline
-def add_errors(head: Pointer, margins: Lanes, y: float, weight: float) -> None:
+def _errors_and_squares(head: Pointer, margins: Lanes, y: float, weight: float) -> tuple[Lanes, Lanes, Lanes]:
+    """Each lane's error, whose runs are summed, and two factors of the loss that stands for its square."""
+    if head[f.IS_LOG_LINK]:
+        means, factors = log_link.mean_and_factor(head, margins)
+        # With a factor of its own, a lane would gain by predicting too much.
+        factor = lane(factors, f.BASE) * weight**0.5 / head[f.CURVATURE]
+        errors = clamp((y - means) * factor, _WILD * head[f.STRETCH])
+        return errors, errors, errors
+    if head[f.LOSS_GAIN]:
+        if not head[f.SPAN_ROWS]:
+            head[f.SPAN_UNIT] = max(head[f.LANE_LOSS + f.BASE], 1e-290)
+        slopes, losses = pinball.slopes_and_losses(head, y - margins)
+        errors = slopes * (2 * (weight * head[f.STRETCH]) ** 0.5)  # of variance 1
+        return errors, smaller(losses * (1 / head[f.SPAN_UNIT]), _WILD), like(weight, margins)
     family = f.family_of(head)
     errors = switch.gradient(family, y, switch.mean(family, margins)) * weight**0.5
     if head[f.HAS_RESIDUALS]:
         if not head[f.SPAN_ROWS]:
             head[f.SPAN_UNIT] = max(head[f.LASTING_MIX + f.UNIT], 1e-290)
         errors = clamp(errors * (1 / head[f.SPAN_UNIT]), 1e100)
-    put(head, f.SPAN_SQUARES, fma(errors, errors, get(head, f.SPAN_SQUARES, errors)))
+    return errors, errors, errors
+
+
+@inline
+def add_errors(head: Pointer, margins: Lanes, y: float, weight: float) -> None:
+    errors, left, right = _errors_and_squares(head, margins, y, weight)
+    put(head, f.SPAN_SQUARES, fma(left, right, get(head, f.SPAN_SQUARES, errors)))
     run = get(head, f.RUN_ERRORS, errors) + errors
     head[f.SPAN_ROWS] += 1
     if int(head[f.SPAN_ROWS]) % _RUN_ROWS == 0:
@@ -49,6 +83,8 @@ def restart_if_outdated(call: Pointer) -> None:
     if head[f.SPAN_ROWS] < _LEAST_ROWS:
         return
     floor = 0.0 if head[f.HAS_RESIDUALS] else _LEAST_CLASS_ERROR * head[f.SPAN_ROWS]
+    if head[f.IS_LOG_LINK]:  # nor does one without a rare event
+        floor = 0.25 * (head[f.STRETCH] - 1) * head[f.SPAN_ROWS]
     best = f.BASE
     for k in range(WIDTH):
         if head[f.SPAN_SQUARES + k] < head[f.SPAN_SQUARES + best]:
@@ -56,7 +92,8 @@ def restart_if_outdated(call: Pointer) -> None:
     squares = head[f.SPAN_SQUARES + best] + 1e-200
     correlation = max(head[f.RUN_SQUARES + best] / squares - 1, 0.0) / (_RUN_ROWS - 1)
     needed = _LEAST_RATIO + _RATIO_IF_CORRELATED * correlation
-    if head[f.HAS_RESIDUALS] and _within_runs(head, f.BASE) > _RATIO_WITHIN_RUNS * _within_runs(head, best):
+    is_squared = head[f.IS_LOG_LINK] or (head[f.HAS_RESIDUALS] and not head[f.LOSS_GAIN])
+    if is_squared and _within_runs(head, f.BASE) > _RATIO_WITHIN_RUNS * _within_runs(head, best):
         needed = _LEAST_RATIO
     if head[f.L1] + head[f.L2] > 0 or head[f.HORIZON] > 0:  # a lane may win by shrinking less, or by being near
         needed *= 4

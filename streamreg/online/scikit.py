@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamreg.core.errors import StreamregError
+from streamreg.families.base import Family
 
 _ROUTED_METHODS = "fit", "partial_fit", "score"
 
@@ -40,11 +41,12 @@ def warn_of_column(y: np.ndarray) -> None:
         warnings.warn(message, DataConversionWarning, stacklevel=4)
 
 
-def tags(has_classes: bool) -> Any:
+def tags(family: Family) -> Any:
     from sklearn import utils
 
     made = utils.Tags(None, utils.TargetTags(required=True), input_tags=utils.InputTags(allow_nan=True, sparse=True))
-    if has_classes:
+    made.target_tags.positive_only = family.link == "log"
+    if family.has_classes:
         made.estimator_type, made.classifier_tags = "classifier", utils.ClassifierTags(multi_class=False)
     else:
         made.estimator_type, made.regressor_tags = "regressor", utils.RegressorTags()

@@ -50,7 +50,8 @@ def judge_snapshot(call: Pointer, model: Model, row: Row, y: float, weight: floa
     never_inline()
     head, margins = model.head, snapshot_margins(model, row, lanes)
     age, span = head[f.ROWS] - head[f.SNAPSHOT], head[f.NEXT_SNAPSHOT] - head[f.SNAPSHOT]
-    if count(lanes) > 1 and age >= ((1 - _NEAR) * head[f.HORIZON] if head[f.HORIZON] > 0 else _JUDGED_FROM * span):
+    least_age = (1 - _NEAR) * head[f.HORIZON] if head[f.HORIZON] > 0 else _JUDGED_FROM * span
+    if count(lanes) > 1 and age >= least_age and head[f.SNAPSHOT] >= head[f.STARTED]:
         margin = total(get(head, f.LASTING, lanes) * margins)
         costs = penalties_of(model, row, lanes) if model.penalised else like(0.0, lanes)
         # A base that had just started again was at its worst, and would make the other lanes look too good.

@@ -31,13 +31,15 @@ from streamreg.core.simd import (
 )
 from streamreg.families import switch
 from streamreg.online import fields as f
-from streamreg.online import mixing
+from streamreg.online import log_link, mixing, pinball
 from streamreg.online.algebra import Model, descend, latest_margins, margins_of, penalties_of, slot_rate, sparse_margin
 from streamreg.online.penalty import clock
 from streamreg.online.refresh import refresh
 from streamreg.online.residuals import error_bound, first_guess
 from streamreg.online.row import Row, read_row
 from streamreg.online.snapshot import is_sampled, judge_snapshot, take_snapshot
+
+_LONGEST_LOG_STEP = 30.0  # of a margin under the log link, at a fixed rate
 
 
 @inline
@@ -80,6 +82,10 @@ def _run(call: Pointer, lanes: Lanes) -> float:
             if sampled and not head[f.HORIZON]:
                 _judge(call, model, row, i, y, w, margins, margin)
             errors = _lane_errors(model, row, y, w, margins, blend, mixed)
+        elif head[f.IS_LOG_LINK] and head[f.SCALED] and log_link.is_starting(head):
+            log_link.start(head, y, row.offset, lanes)
+            put(head, f.BIAS_SERVED, get(head, f.BIAS, lanes))  # or the batch would take its step from zero
+            errors = like(0.0, lanes)
         else:
             error = switch.gradient(family, y, prediction)
             if head[f.ROBUST_THRESHOLD] < np.inf:
@@ -125,7 +131,9 @@ def _judge(call: Pointer, model: Model, row: Row, i: int, y: float, w: float, ma
         forecast = _forecast(call, i)
         margins, margin = get(forecast, fc.LANE_MARGINS, margins), forecast[fc.MARGIN]
         residual, known_rows = forecast[fc.LAST_RESIDUAL], forecast[fc.KNOWN_ROWS]
-    if known_rows >= 3:  # before that, no lane had begun
+    if known_rows >= 3 and known_rows >= head[f.STARTED]:  # before that, no lane had begun
+        if head[f.LOSS_GAIN]:
+            pinball.follow_coverage(head, y - margin)
         if call[f.AT_FORECASTS]:
             head[f.LAG] += (head[f.ROWS] - known_rows - head[f.LAG]) / min(mix[f.JUDGED] + 1, 256.0)
         costs = penalties_of(model, row, margins) if model.penalised else like(0.0, margins)
@@ -154,10 +162,13 @@ def _open_batch(head: Pointer, dense: Pointer, plane: int, lanes: Lanes) -> None
 @inline
 def _diverges(head: Pointer, row: Row, y: float, margin: float, error: float) -> bool:
     """Whether a fixed rate's next step could take this row's margin absurdly far beyond any target."""
+    step = abs(error) * head[f.LR] * (row.norm + row.terms + 1)
+    if head[f.IS_LOG_LINK]:
+        return not (step <= _LONGEST_LOG_STEP and abs(margin) < 1e300)
     if abs(y) > head[f.LARGEST_TARGET]:
         head[f.LARGEST_TARGET] = abs(y)
-    limit = 1e6 * head[f.LARGEST_TARGET] if head[f.HAS_RESIDUALS] else 1e300
-    return not abs(margin) + abs(error) * head[f.LR] * (row.norm + row.terms + 1) <= limit
+    limit = 1e6 * head[f.LARGEST_TARGET] if head[f.HAS_RESIDUALS] and not head[f.LOSS_GAIN] else 1e300
+    return not abs(margin) + step <= limit
 
 
 @helper
@@ -191,10 +202,20 @@ def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, ble
         if not row.is_usual:
             _note_unusual_error(model, row, y - lane(own, f.BASE))
         residual = clamp(y - mixed, min(head[f.ROBUST_THRESHOLD], 4.0) * head[f.SCALE])
+        if head[f.LOSS_GAIN]:
+            errors, curvatures = pinball.pulls(head, y, own)
+            reach *= curvatures
+            residual += head[f.SHIFT]
+    elif head[f.IS_LOG_LINK]:
+        if log_link.is_starting(head):
+            log_link.start(head, y, row.offset, own)
+            return like(0.0, own)
+        errors, curvatures, residual = log_link.pulls(head, y, w, own, total(blend * own))
+        reach *= curvatures
     else:
         head[f.TARGET_SUM] += y
         if now == 0 and head[f.INTERCEPT]:
-            own = like(switch.first_margin(family, y), own)
+            own = like(0.0, own)
             put(head, f.BIAS, own - row.offset)
         means = switch.mean(family, own)
         errors, curvatures = switch.gradient(family, y, means), switch.curvature(family, means)

@@ -17,7 +17,9 @@ from streamreg.core.linear import Linear
 from streamreg.core.simd import WIDTH
 from streamreg.core.sparse import SparseRows
 from streamreg.families.base import Family
+from streamreg.families.quantile import Quantile
 from streamreg.online import fields as f
+from streamreg.online.pinball import gain_and_stretch
 from streamreg.online.readout import read_auto, read_fixed
 from streamreg.online.scaling import scale_sparse
 from streamreg.online.step import run_auto, run_fixed
@@ -55,6 +57,9 @@ class Weights:
         scaled = standardize or not rate
         head[f.FAMILY], head[f.PARAMETER], head[f.HAS_RESIDUALS] = *family.key, family.has_residuals
         head[f.ROBUST_THRESHOLD], head[f.GAIN] = family.threshold, family.step_gain
+        head[f.IS_LOG_LINK], head[f.STRETCH] = family.link == "log", 1
+        if isinstance(family, Quantile):
+            head[f.LOSS_GAIN], head[f.STRETCH] = gain_and_stretch(family.parameter)
         head[f.LR], head[f.BATCH], head[f.INTERCEPT] = rate, batch_size, bool(intercept)
         head[f.L1], head[f.L2], head[f.LOG_KEEP] = l1, l2, math.log1p(-rate * l2)
         head[f.SCALED], head[f.RAW_PENALTY] = scaled, scaled and not standardize
@@ -138,7 +143,8 @@ class Weights:
         head = self.head
         if self.rows >= 3:
             head[f.FIRST_TARGET] = head[f.SECOND_TARGET] = 0.0
-        if 0 < head[f.LARGEST_TARGET] < 1e300:  # only its order of size matters
+        is_starting = head[f.IS_LOG_LINK] and not head[f.CURVATURE]
+        if 0 < head[f.LARGEST_TARGET] < 1e300 and not is_starting:  # only its order of size matters
             head[f.LARGEST_TARGET] = 2.0 ** math.ceil(math.log2(head[f.LARGEST_TARGET]))
         is_settled = self.columns[f.TRIAL] == 0
         self.columns[f.LOW, is_settled] = self.columns[f.HIGH, is_settled] = 0.0

@@ -36,6 +36,21 @@ _SCALARS = {
     "second_target": f.SECOND_TARGET,
     "gated": f.GATED,
 }
+# Only counts, amounts and quantiles change these, and format 1 has none of them.
+_PACE = {
+    "stretch": f.STRETCH,
+    "started_at": f.STARTED,
+    "positives": f.POSITIVES,
+    "exposure": f.EXPOSURE,
+    "curvature": f.CURVATURE,
+    "new_curvature": f.NEW_CURVATURE,
+    "new_weight": f.NEW_WEIGHT,
+    "noise": f.NOISE,
+    "last_loss": f.LAST_LOSS,
+    "shift": f.SHIFT,
+    "tracking_loss": f.TRACKING_MIX + f.LOSS,
+    "lasting_loss": f.LASTING_MIX + f.LOSS,
+}
 _LANE_FIELDS = {
     "bias": f.BIAS,
     "served_bias": f.BIAS_SERVED,
@@ -123,6 +138,8 @@ def write(weights: Weights) -> Document:
         "slots": _term_fields(weights.levels, weights.lanes),
         "typical": _term_fields(weights.typical, weights.lanes),
         "slot_units": weights.units,
+        "pace": {name: number(head[at]) for name, at in _PACE.items()}
+        | {"lane_loss": numbers(head[f.LANE_LOSS : f.LANE_LOSS + WIDTH])},
     }
 
 
@@ -140,6 +157,10 @@ def read(document: Document, weights: Weights) -> None:
         weights.head[at : at + WIDTH] = array(document["lanes"][name], shape=(WIDTH,))
     for name, at in _MIXES.items():
         _read_mix(document[name], weights.head[at:])
+    if "pace" in document:
+        for name, at in _PACE.items():
+            weights.head[at] = float(document["pace"][name])
+        weights.head[f.LANE_LOSS : f.LANE_LOSS + WIDTH] = array(document["pace"]["lane_loss"], shape=(WIDTH,))
     for name, at in _COLUMN_FIELDS.items():
         weights.columns[at, :width] = columns[name]
     for name, at in _PLANES.items():
