@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streamreg.online.estimators import HuberSGD as HuberSGD
     from streamreg.online.estimators import LogisticSGD as LogisticSGD
     from streamreg.online.estimators import RidgeSGD as RidgeSGD
+    from streamreg.online.multiclass import SoftmaxSGD as SoftmaxSGD
     from streamreg.online.skewed import GammaSGD as GammaSGD
     from streamreg.online.skewed import PoissonSGD as PoissonSGD
     from streamreg.online.skewed import QuantileSGD as QuantileSGD
@@ -35,6 +36,7 @@ _HOMES = {
     "exact.moments": ["Moments"],
     "exact.solution": ["Solution"],
     "online.estimators": ["LMS", "RidgeSGD", "LogisticSGD", "HuberSGD"],
+    "online.multiclass": ["SoftmaxSGD"],
     "online.skewed": ["PoissonSGD", "GammaSGD", "TweedieSGD", "QuantileSGD"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

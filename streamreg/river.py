@@ -14,13 +14,15 @@ from streamreg.api.rows import iter_rows
 from streamreg.core.arrays import floats, sample_weights, vector
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.linear import Linear
 from streamreg.families import LINEAR, LOGISTIC, gamma, poisson, quantile, tweedie
 from streamreg.families.base import Family
 from streamreg.families.linear import DEFAULT_RIDGE
 from streamreg.features.records import Record, RecordEncoder
-from streamreg.online.buffer import RowBuffer
-from streamreg.online.inputs import BAD_OFFSET, as_offsets, check_targets, out_of_range
+from streamreg.online.buffer import ClassRowBuffer, RowBuffer
+from streamreg.online.inputs import BAD_OFFSET, ClassIndex, as_offsets, check_targets, out_of_range
 from streamreg.online.learner import parameter_docs
+from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "PoissonSGDRegressor",
     "QuantileSGDRegressor",
     "RidgeSGDRegressor",
+    "SoftmaxSGDClassifier",
     "TweedieSGDRegressor",
     "iter_rows",
 ]
@@ -176,8 +179,7 @@ class _Wrapper(base.Estimator):
     def _run_many(self, X: Frame, y: np.ndarray, w: np.ndarray | None, offsets: np.ndarray | None) -> np.ndarray:
         matrix = self._matrix(X)
         if matrix is not None:
-            no_slots = np.empty((0, len(y)), np.int32)
-            return self._buffer.weights.learn(Block(matrix, no_slots, y, w, offsets=offsets))
+            return self._run_block(Block(matrix, np.empty((0, len(y)), np.int32), y, w, offsets=offsets))
         frame = nw.from_native(X, eager_only=True)
         predictions = np.empty(len(y))
         for i, x in enumerate(frame.iter_rows(named=True)):
@@ -190,6 +192,9 @@ class _Wrapper(base.Estimator):
                 predictions[1:] = self._run_many(frame[1:].to_native(), y[1:], *rest)
                 break
         return predictions
+
+    def _run_block(self, block: Block) -> np.ndarray:
+        return self._buffer.weights.learn(block)
 
     def _matrix(self, X: Frame) -> np.ndarray | None:
         """The frame's columns in the model's order, if they are all numbers that it knows as dense."""
@@ -227,7 +232,7 @@ def _series_like(X: Frame, values: np.ndarray) -> Series:
     return nw.new_series("prediction", values, backend=nw.get_native_namespace(X)).to_native()
 
 
-def _frame_like(X: Frame, columns: dict[bool, np.ndarray]) -> Frame:
+def _frame_like(X: Frame, columns: dict[Any, np.ndarray]) -> Frame:
     """A frame of the same library as X. Only pandas allows names that are not text."""
     if _is_pandas(X):
         return type(X)(columns, index=X.index)
@@ -418,3 +423,95 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
 
     def predict_many(self, X: Frame) -> Series:
         return _series_like(X, self._predict_many(X) > 0.5)
+
+
+class SoftmaxSGDClassifier(_Wrapper, base.Classifier):
+    """Softmax regression on up to 1,000 labels, that needs no scaler, encoder or learning rate.
+
+    A class may first appear at any row. `weights` and `intercept_` have an entry for each label.
+
+    Examples
+    --------
+
+    >>> model = SoftmaxSGDClassifier()
+    >>> for i in range(300):
+    ...     model.learn_one({"size": i % 3}, ["small", "medium", "large"][i % 3])
+    >>> model.predict_one({"size": 2})
+    'large'
+
+    """
+
+    _family = LOGISTIC  # of each class's learner
+    _buffer: ClassRowBuffer
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+        delay: int = 0,
+    ) -> None:
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
+        self._buffer = ClassRowBuffer(SoftmaxWeights.start(self._buffer.weights))
+        self._labels = ClassIndex()
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def _by_label(self) -> dict[Any, Linear]:
+        return dict(zip(self._labels.indices, self._buffer.softmax.linear().classes, strict=False))
+
+    @property
+    def weights(self) -> dict[Hashable, Any]:
+        return {label: self._encoder.coefficients(weights) for label, weights in self._by_label().items()}
+
+    coef_ = weights
+
+    @property
+    def intercept_(self) -> Any:
+        return {label: weights.intercept for label, weights in self._by_label().items()}
+
+    def _target(self, y: Any) -> float:
+        if y not in self._labels.indices and (y is None or (not isinstance(y, str) and str(y) in ("nan", "<NA>"))):
+            return _NAN
+        return float(self._labels.add(y))
+
+    def _targets(self, y: Series, rows: int) -> np.ndarray:
+        return vector([self._target(label) for label in np.asarray(y).tolist()], rows, "y")
+
+    def _run_block(self, block: Block) -> np.ndarray:
+        return self._buffer.softmax.learn(block)
+
+    def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
+        labels = self._labels.indices
+        if len(labels) < 2:
+            return dict.fromkeys(labels, 1.0)
+        self._run(x, _NAN, 1.0)
+        return dict(zip(labels, self._buffer.probabilities[0].tolist(), strict=False))
+
+    def _probabilities(self, X: Frame) -> np.ndarray:
+        """A column for each label."""
+        labels = self._labels.indices
+        found = np.ones((len(X), len(labels)))
+        if len(labels) > 1 and (matrix := self._matrix(X)) is not None:
+            block = Block(matrix, np.empty((0, len(X)), np.int32), np.full(len(X), _NAN))
+            self._buffer.softmax.learn(block, probabilities=found)
+            return found
+        for row, x in zip(found, nw.from_native(X, eager_only=True).iter_rows(named=True), strict=True):
+            chances = self.predict_proba_one(x)
+            row[:] = [chances.get(label, 0.0) for label in labels]
+        return found
+
+    def predict_proba_many(self, X: Frame) -> Frame:
+        return _frame_like(X, dict(zip(self._labels.indices, self._probabilities(X).T, strict=True)))
+
+    def predict_many(self, X: Frame) -> Series:
+        labels = list(self._labels.indices)
+        if not labels:
+            return _series_like(X, np.full(len(X), None))
+        is_of_one_kind = len(set(map(type, labels))) == 1
+        return _series_like(X, np.array(labels, None if is_of_one_kind else object)[self._probabilities(X).argmax(1)])

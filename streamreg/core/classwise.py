@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
 
 INTERCEPT = "(intercept)"
+_ABSENT_MARGIN = -30.0
 
 
 class Classes(NamedTuple):
@@ -41,6 +42,11 @@ class Classwise:
         """A row for each class."""
         return np.array([weights.margins(block) for weights in self.classes])
 
+    def resized(self, count: int) -> "Classwise":
+        """With so many classes. One that is added has next to no probability."""
+        absent = replace(self.classes[0].towards(self.classes[0].negated(), 0.5), intercept=_ABSENT_MARGIN)
+        return Classwise([*self.classes, *[absent] * (count - len(self.classes))][: max(count, 1)])
+
     def named(self, terms: Sequence[Term], classes: Classes) -> dict[str, float]:
         """Each class's intercept and coefficients, in sort order."""
         coef = {}
@@ -50,3 +56,6 @@ class Classwise:
                 own = {INTERCEPT: weights.intercept} | weights.named(terms)
                 coef.update({class_term(classes.names[index], term): value for term, value in own.items()})
         return coef
+
+
+Fitted = Linear | Classwise  # the weights of any model

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamreg import families
+from streamreg.core.classwise import Classwise, Fitted
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
@@ -24,12 +25,14 @@ from streamreg.features.waiting import Waiting
 from streamreg.model.model import Model, WeightsSource
 from streamreg.monitor import words
 from streamreg.monitor.alerts import AlertLog
+from streamreg.monitor.classes import ClassHoldout
 from streamreg.monitor.drift import Drift
 from streamreg.monitor.history import WeightHistory
 from streamreg.monitor.holdout import Holdout
 from streamreg.monitor.intervals import Intervals
 from streamreg.monitor.metrics import Metrics
 from streamreg.monitor.spoilage import Spoilage
+from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
 from streamreg.sources.position import Position
@@ -51,7 +54,7 @@ class Epochs:
 class Online:
     """The learner, and what watches it."""
 
-    weights: Weights
+    weights: Weights | SoftmaxWeights
     metrics: Metrics
     drift: Drift
     holdout: Holdout
@@ -73,17 +76,38 @@ class Online:
             waiting = DelayLine(settings.delay_seconds, True, settings.hold)
         elif settings.delay:
             waiting = DelayLine(settings.delay + 1, False, settings.hold)
-        return cls(
-            Weights(
-                family, settings.lr, settings.l1, settings.l2, settings.batch_size, intercept, settings.standardize
-            ),
-            Metrics(family, settings.window, settings.window_seconds),
-            Drift(family.has_classes),
-            Holdout(family),
-            Spoilage(family),
+        own = families.LOGISTIC if family.is_multiclass else family  # softmax begins as a logistic model
+        weights = Weights(own, settings.lr, settings.l1, settings.l2, settings.batch_size, intercept, settings.standardize)
+        online = cls(
+            weights,
+            Metrics(own, settings.window, settings.window_seconds),
+            Drift(own.has_classes),
+            Holdout(own),
+            Spoilage(own),
             waiting,
             None if settings.interval is None else Intervals(settings.interval),
         )
+        if family.is_multiclass:
+            online.allow_more_classes()
+            if settings.model is not None:  # otherwise it must be as a run that met its third class late
+                online.weights = SoftmaxWeights.start(weights)
+        return online
+
+    def allow_more_classes(self) -> None:
+        """Go on from a logistic model, whose positive class is the second to have come, as softmax."""
+        assert isinstance(self.weights, Weights)
+        second, weight = self.metrics.mean_target, self.metrics.totals()[1]
+        self.weights = SoftmaxWeights.of_logistic(self.weights, ((1 - second) * weight, second * weight))
+        self.metrics.family = self.spoilage.family = families.SOFTMAX
+        self.holdout = ClassHoldout.of_logistic(self.holdout)
+        self.history.weights = [Classwise.of_logistic(weights, 1) for weights in self.history.weights]
+
+    @property
+    def constant(self) -> Any:
+        """The best one for the rows so far. Of several classes, it is their shares."""
+        if isinstance(self.weights, SoftmaxWeights):
+            return self.weights.counts / (self.weights.counts.sum() or 1.0)
+        return self.metrics.constant
 
 
 @dataclass
@@ -171,15 +195,23 @@ class State:
             raise StreamregError("this run has no moments: it is not of least squares or Huber, or has no reference")
         return self.reference.all_moments().named(self.encoder.terms())
 
-    def online_weights(self) -> Linear:
+    def online_weights(self) -> Fitted:
         if self.online is None:
             raise StreamregError("this model was solved, so it has no online weights; use --weights reference")
         weights = self.online.weights.linear(len(self.encoder.levels), ended=self.ended)
-        if len(unlearned := self.online.weights.unlearned_slots()) and weights.unseen.any():
-            weights.slot[unlearned] = np.append(weights.unseen, 0.0)[self.encoder.slot_columns()[unlearned]]
-        return weights
+        unlearned = self.online.weights.unlearned_slots()
+        for own in weights.classes if isinstance(weights, Classwise) else [weights]:
+            if len(unlearned) and own.unseen.any():
+                own.slot[unlearned] = np.append(own.unseen, 0.0)[self.encoder.slot_columns()[unlearned]]
+        return weights.resized(len(self.class_names)) if isinstance(weights, Classwise) else weights
 
-    def rival_weights(self) -> Linear | None:
+    @property
+    def class_names(self) -> list[str]:
+        """In order of arrival. Some may have had no row yet."""
+        labels = self.encoder.schema.labels
+        return [] if labels is None else labels.names
+
+    def rival_weights(self) -> Fitted | None:
         """For the check of a reference that is only approximate."""
         return None if self.online is None or self.family.is_quadratic else self.online_weights()
 

@@ -1,11 +1,13 @@
 """A run's state as figures: the JSON summary, and what the page shows."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from streamreg.core.classwise import Classwise, Fitted, class_term
+from streamreg.core.terms import Term
 from streamreg.engine.state import State
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
@@ -16,7 +18,7 @@ from streamreg.features.levels import JOINER
 from streamreg.features.schema import Schema
 from streamreg.model.model import WeightsSource
 from streamreg.monitor import page, words
-from streamreg.monitor.history import FOLLOWED_LEVELS
+from streamreg.monitor.history import FOLLOWED_LEVELS, coefficients_of
 
 _FOLLOWED_TERMS = 256
 _ROWS_FOR_A_HINT = 10
@@ -41,7 +43,7 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
             "loss": state.reference.mse(weights) if state.reference and has_moments else math.nan,
             "epoch_losses": state.online.epochs.losses,
             "intercept": weights.intercept,
-            "coef": weights.named(encoder.terms()),
+            "coef": _named(weights, encoder),
         }
         summary["ahead"] = _ahead(state, summary["weights"], state.is_spoiled(solution))
         summary |= {"alerts": state.online.alerts.latest, "alert_count": state.online.alerts.count}
@@ -54,6 +56,13 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
         "notes": _notes(state) + _hints(state),
     }
     return words.finite(summary)
+
+
+def _named(weights: Fitted, encoder: Encoder) -> Mapping[str, float]:
+    if not isinstance(weights, Classwise):
+        return weights.named(encoder.terms())
+    labels = encoder.schema.labels
+    return {} if labels is None else weights.named(encoder.terms(), labels.classes())
 
 
 def model_options(family: Family, schema: Schema) -> dict[str, Any]:
@@ -174,18 +183,31 @@ def _deviations(state: State) -> np.ndarray:
     return np.ones(width)
 
 
+def _traces(terms: list[Term], snapshots: list[Fitted], labels: list[str]) -> dict[str, list[float]]:
+    """Each coefficient's value in each snapshot. That of a class that had not come is 0."""
+    traces: dict[str, list[float]] = {}
+    for term in terms:
+        if len(traces) >= _FOLLOWED_TERMS or not snapshots:
+            break
+        named = [coefficients_of(term, weights, labels) for weights in snapshots]
+        traces |= {name: [values.get(name, 0.0) for values in named] for name in named[-1]}
+    return traces
+
+
 def view(state: State, solution: Solution | None) -> page.View:
     terms, deviations, online = state.encoder.terms(), _deviations(state), state.online
     followed = [
         term for term in terms if term.kind == "dense" or (term.kind == "slot" and term.position < FOLLOWED_LEVELS)
     ]
-    snapshots = online.history.weights if online else []
+    units = {term.name: float(deviations[term.position]) for term in terms if term.kind == "dense"}
+    if state.family.is_multiclass:
+        units = {class_term(label, name): unit for label in state.class_names for name, unit in units.items()}
     return page.View(
         summary=summarise(state, solution),
         history=online.metrics.history() if online else {},
-        units={term.name: float(deviations[term.position]) for term in terms if term.kind == "dense"},
+        units=units,
         critical=solution.critical(0.95) if solution else math.nan,
         snapshot_rows=list(online.history.rows) if online else [],
-        snapshots={term.name: [weights[term] for weights in snapshots] for term in followed[:_FOLLOWED_TERMS]},
+        snapshots=_traces(followed, online.history.weights if online else [], state.class_names),
         path=solution.path if solution else None,
     )

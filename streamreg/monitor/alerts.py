@@ -1,13 +1,14 @@
 """Alerts, each with the terms that help to explain it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 import numpy as np
 
-from streamreg.core.linear import Linear
+from streamreg.core.classwise import Fitted
 from streamreg.core.terms import Term
-from streamreg.monitor.history import FOLLOWED_LEVELS, WeightHistory
+from streamreg.monitor.history import FOLLOWED_LEVELS, WeightHistory, coefficients_of
 
 _KEPT, _NAMED_TERMS = 1000, 3
 _LOOK_BACK = 768  # rows before an alarm, at which the change had not begun
@@ -39,21 +40,26 @@ class AlertLog:
         self.count += 1
 
 
-def drift_alert(row: int, now: Linear, history: WeightHistory, terms: list[Term], scales: np.ndarray) -> Alert:
-    """`scales` are the dense columns' means, deviations and recent means."""
+def drift_alert(
+    row: int, now: Fitted, history: WeightHistory, terms: list[Term], scales: np.ndarray, labels: Sequence[str] = ()
+) -> Alert:
+    """`scales` are the dense columns' means, deviations and recent means. `labels` name the classes, if several."""
     before = history.as_of(row - _LOOK_BACK) or now
     means, deviations, recent_means = scales.tolist()
     weight_changes, mean_changes = [], []
     for term in terms:
-        change = Change(term=term.name, before=before[term], after=now[term])
-        size = abs(now[term] - before[term])
         if term.kind == "slot" and term.position < FOLLOWED_LEVELS:
-            weight_changes.append((size * _LEVEL_DEVIATION, change))
+            deviation = _LEVEL_DEVIATION
         elif term.kind == "dense":
             mean, deviation, recent = means[term.position], deviations[term.position], recent_means[term.position]
-            weight_changes.append((size * deviation, change))
             if (shift := abs(recent - mean) / deviation) > _LEAST_MEAN_SHIFT:
                 mean_changes.append((shift, Change(term=term.name, before=mean, after=recent)))
+        else:
+            continue
+        earlier = coefficients_of(term, before, labels)
+        for name, after in coefficients_of(term, now, labels).items():
+            change = Change(term=name, before=earlier.get(name, 0.0), after=after)
+            weight_changes.append((abs(after - change["before"]) * deviation, change))
     weights, moved_means = _largest(weight_changes), _largest(mean_changes)
     names = list(dict.fromkeys(change["term"] for change in [*weights, *moved_means]))
     return Alert(kind="drift", row=row, terms=names, weights=weights, means=moved_means)

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.core.block import address
 from streamreg.online import fields as f
+from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 
 # The buffer's floats: these three, then the dense values, then the amounts of the sparse terms.
@@ -94,3 +95,27 @@ class RowBuffer:
         self.dense_call = call
         self._sparse_call = call.copy()
         self._sparse_call[f.AT_STARTS] = address(self._starts)
+
+
+class ClassRowBuffer(RowBuffer):
+    """For softmax. After a row has run, `probabilities` has its prediction."""
+
+    def __init__(self, softmax: SoftmaxWeights) -> None:
+        self.softmax = softmax
+        self.probabilities = np.zeros((1, len(softmax.counts)))
+        super().__init__(softmax.lead)
+
+    def __reduce__(self) -> tuple[type, tuple[SoftmaxWeights]]:
+        return ClassRowBuffer, (self.softmax,)
+
+    def _bind(self, slot_count: int) -> None:
+        super()._bind(slot_count)
+        self.step = self._step
+
+    def _step(self, call: np.ndarray) -> float:
+        softmax, label = self.softmax, self._floats[_TARGET]
+        if label >= len(softmax.counts):
+            softmax.add_classes(int(label) + 1)
+        if self.probabilities.size != len(softmax.counts):
+            self.probabilities = np.zeros((1, len(softmax.counts)))
+        return softmax.run_row(call, self.probabilities)

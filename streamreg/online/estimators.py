@@ -12,6 +12,7 @@ from streamreg.core.errors import StreamregError, excerpt
 from streamreg.families import huber, linear, logistic
 from streamreg.families.base import Family
 from streamreg.online.learner import Learner, Regressor, as_targets, is_absent
+from streamreg.online.multiclass import SoftmaxSGD
 from streamreg.online.skewed import GammaSGD, PoissonSGD, QuantileSGD, TweedieSGD
 
 
@@ -137,6 +138,7 @@ def estimator_for(model: str, family: Family) -> type[Learner]:
         "gamma": GammaSGD,
         "tweedie": TweedieSGD,
         "quantile": QuantileSGD,
+        "softmax": SoftmaxSGD,
     }
     return named.get(model, LogisticSGD if family.has_classes else Regressor)
 

@@ -1,10 +1,12 @@
 """The checks on targets, offsets and exposures that the estimators and the River wrappers share."""
 
 import math
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
+from streamreg.core import limits
 from streamreg.core.arrays import vector
 from streamreg.core.errors import StreamregError
 from streamreg.families.base import Family
@@ -47,3 +49,22 @@ def as_offsets(rows: int, offset: Any = None, exposure: Any = None) -> np.ndarra
 
 def _for_each_row(values: Any, rows: int, what: str) -> np.ndarray:
     return vector(np.full(rows, values) if np.ndim(values) == 0 else values, rows, what)
+
+
+class ClassIndex:
+    """Numbers labels in order of arrival."""
+
+    def __init__(self, labels: Iterable[Hashable] = ()) -> None:
+        self.indices = {label: index for index, label in enumerate(labels)}
+
+    def add(self, label: Hashable) -> int:
+        if (index := self.indices.get(label)) is not None:
+            return index
+        if isinstance(label, float) and not label.is_integer():
+            raise StreamregError(f"Unknown label type: the target is continuous, with values such as {label!r}")
+        if len(self.indices) >= limits.CLASSES:
+            raise StreamregError(
+                f"there are more than {limits.CLASSES:,} different labels, which is the limit on classes; "
+                "they may be identifiers, amounts or free text, and no target"
+            )
+        return self.indices.setdefault(label, len(self.indices))

@@ -136,13 +136,15 @@ class Learner(scikit.MetadataConsumer):
         if "weights_" not in vars(self):
             if name := self.family.parameter_name:
                 self.family = self.family.with_parameter(getattr(self, name))
-            options = self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize, self.delay
-            self.weights_, self._names = Weights(self.family, *options), column_names(X)
+            self.weights_, self._names = self._new_weights(self.family), column_names(X)
             self._is_sparse = block.layout.slot_count > limits.RARE_COLUMNS
         self._ended = False
         for part in self._as_learned(block):
             self.weights_.learn(part)
         return self
+
+    def _new_weights(self, family: Family) -> Any:
+        return Weights(family, self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize, self.delay)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Start afresh, and make one pass, for a model of all the rows.
@@ -176,7 +178,7 @@ class Learner(scikit.MetadataConsumer):
             shuffled = type(self)(**self.get_params()).partial_fit(*rows, **known)
             shuffled._ended = True
             if 1.5 * shuffled._misfit(*rows[:2], **known) < fresh._misfit(*rows[:2], **known):
-                fresh.weights_ = shuffled.weights_
+                shuffled._names, fresh = fresh._names, shuffled
         vars(self).update(vars(fresh), _design=None, _encode=None, _changed=False)
         return self
 
@@ -226,12 +228,14 @@ class Learner(scikit.MetadataConsumer):
         if self.delay:  # with late labels, a new range of values would go uncorrected for long
             blocks = map(self.weights_.clipped, blocks)
         parts = [apply(weights, block) for block in blocks]
-        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)], axis=-1)
 
     @property
     def coef_(self) -> np.ndarray:
         """One coefficient for each column of X or, in a Run, for each term; in the user's units."""
-        weights = self.linear()
+        return self._coefficients(self.linear())
+
+    def _coefficients(self, weights: Linear) -> np.ndarray:
         if self._design is None:
             return weights.slot if self._is_sparse else weights.dense
         return np.array([weights[term] for term in self._design.terms])

@@ -47,7 +47,7 @@ def tags(family: Family) -> Any:
     made = utils.Tags(None, utils.TargetTags(required=True), input_tags=utils.InputTags(allow_nan=True, sparse=True))
     made.target_tags.positive_only = family.link == "log"
     if family.has_classes:
-        made.estimator_type, made.classifier_tags = "classifier", utils.ClassifierTags(multi_class=False)
+        made.estimator_type, made.classifier_tags = "classifier", utils.ClassifierTags(multi_class=family.is_multiclass)
     else:
         made.estimator_type, made.regressor_tags = "regressor", utils.RegressorTags()
     return made

@@ -13,6 +13,7 @@ from streamreg.core.class_forecasts import Pool
 from streamreg.core.classwise import Classwise
 from streamreg.core.forecasts import LateLabels
 from streamreg.core.simd import WIDTH
+from streamreg.families import SOFTMAX
 from streamreg.online import fields as f
 from streamreg.online.bank import Bank
 from streamreg.online.softmax_step import run_softmax
@@ -43,6 +44,8 @@ class SoftmaxWeights:
     matter whether a run knew from its start that one would come.
     """
 
+    family = SOFTMAX
+
     def __init__(self, bank: Bank, counts: np.ndarray, pool: Pool | None = None) -> None:
         self.bank = bank
         self.counts = counts  # the weight that each class has had
@@ -59,7 +62,7 @@ class SoftmaxWeights:
         """From a learner that has learned nothing. A fixed rate or a penalty would mean something else to it alone."""
         weights = cls.of_logistic(logistic)
         if logistic.head[[f.LR, f.L1, f.L2]].any():
-            weights.add_classes(2)
+            weights._split()
         return weights
 
     def __copy__(self) -> "SoftmaxWeights":
@@ -79,18 +82,22 @@ class SoftmaxWeights:
         raise AttributeError(name)
 
     def add_classes(self, count: int) -> None:
-        """Have so many in all."""
-        if self.is_logistic:
-            second = self.lead
-            _shrink(second, 0.5)
-            first = copy.copy(second)
-            first.swap_classes()
-            self.bank = Bank([first, second])
-            self._set_gain()
+        """Have at least so many."""
+        if count <= len(self.counts):
+            return
+        self._split()
         while len(self.bank) < count:
             self.bank.add(_newcomer(self.lead, len(self.bank) + 1))
-        self.counts = np.pad(self.counts, (0, len(self.bank) - len(self.counts)))
-        self.pool.reserve(len(self.bank))
+        self.counts = np.pad(self.counts, (0, count - len(self.counts)))
+        self.pool.reserve(count)
+
+    def _split(self) -> None:
+        if self.is_logistic:
+            first = self.lead  # which stays the lead, since a `RowBuffer` may point into it
+            _shrink(first, 0.5)
+            self.bank.add(copy.copy(first))
+            first.swap_classes()
+            self._set_gain()
 
     def _set_gain(self) -> None:
         if not self.is_logistic:
@@ -115,8 +122,7 @@ class SoftmaxWeights:
         labels = np.where(np.isfinite(block.target) & (block.row_weights() > 0), block.target, 0.0)
         for rows in self._spans(labels, late is not None):
             known = len(self.counts)
-            if (needed := int(labels[rows.start]) + 1) > known:
-                self.add_classes(needed)
+            self.add_classes(int(labels[rows.start]) + 1)
             span = _Span(
                 block.take(rows),
                 None if watched is None else watched[rows],
@@ -164,17 +170,14 @@ class SoftmaxWeights:
             self.pool.release(cf.cells_of(late.forecasts[late.origins[has_label]]))
         return predictions
 
-    def run_row(self, call: np.ndarray, label: float, weight: float, probabilities: np.ndarray) -> float:
+    def run_row(self, call: np.ndarray, probabilities: np.ndarray) -> float:
         """As `Weights.run`, for the call of a `RowBuffer` on the lead. `probabilities` has one row."""
-        known = len(self.counts)
         if self.is_logistic:
             probabilities[0, 1] = second = self.lead.run(call)
             probabilities[0, 0] = 1 - second
-            if label >= 0:
-                self.counts[int(label)] += weight
             return second
         self.bank.follow_lead()
-        return run_softmax(call, self.bank.calls, self.counts, known, self.pool.cells, _NOTHING, probabilities)
+        return run_softmax(call, self.bank.calls, self.counts, len(self.bank), self.pool.cells, _NOTHING, probabilities)
 
     def linear(
         self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None, tracking: bool = False

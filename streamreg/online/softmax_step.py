@@ -149,6 +149,7 @@ def run_softmax(
         origin = int64s_at(rows[f.AT_ORIGINS])[i] if rows[f.AT_FORECASTS] else -1
         is_late = origin >= 0 and origin != rows[f.FIRST_ROW] + i
         cell = int(forecasts[origin * fc.FIELDS + cf.CELL]) if origin >= 0 else 0
+        cell = cell if 0 < cell < len(pool) else 0  # a model file may name any
         kept = pool[cell]
 
         select_row(rows, i, one)

@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.checks import require
-from streamreg.engine.checkpoint import learner, position, waiting
+from streamreg.engine.checkpoint import learner, position, softmax, waiting
 from streamreg.engine.checkpoint.exact import read_block, write_block
 from streamreg.engine.state import Epochs, Online, State
+from streamreg.families import LOGISTIC
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
 from streamreg.monitor import constants, drift, intervals
 from streamreg.monitor import holdout as h
 from streamreg.monitor import metrics as m
 from streamreg.monitor.alerts import Alert, AlertLog, Change
+from streamreg.monitor.classes import ClassHoldout
 from streamreg.monitor.spoilage import Spoilage
+from streamreg.online.softmax import SoftmaxWeights
+from streamreg.online.weights import Weights
 
 _SCORES = {
     "weight": m.WEIGHT,
@@ -69,7 +73,7 @@ _INTERVALS = {
 def write(online: Online, keep_targets: bool) -> Document:
     snapshots = zip(online.history.rows, online.history.weights, strict=True)
     return {
-        "learner": learner.write(online.weights),
+        "learner": (softmax if isinstance(online.weights, SoftmaxWeights) else learner).write(online.weights),
         "metrics": _write_metrics(online.metrics, keep_targets),
         "drift": {
             **{name: number(online.drift.state[at]) for name, at in _DRIFT.items()},
@@ -92,7 +96,12 @@ def write(online: Online, keep_targets: bool) -> Document:
 
 def read(document: Document, state: State) -> Online:
     online = Online.start(state.settings, state.family, state.encoder.schema.intercept)
-    learner.read(document["learner"], online.weights)
+    if isinstance(online.weights, SoftmaxWeights):
+        blank = Online.start(state.settings, LOGISTIC, state.encoder.schema.intercept).weights
+        assert isinstance(blank, Weights)
+        online.weights = softmax.read(document["learner"], blank)
+    else:
+        learner.read(document["learner"], online.weights)
     _read_metrics(document["metrics"], online.metrics)
     for name, at in (_DRIFT | {"last_target": drift.LAST_TARGET}).items():
         online.drift.state[at] = float(document["drift"][name])
@@ -193,6 +202,7 @@ def _write_holdout(holdout: h.Holdout, spoilage: Spoilage) -> Document:
         "segments": {name: numbers(holdout.segments[:, at]) for name, at in _SEGMENTS.items()},
         "reference": holdout.reference and write_weights(holdout.reference),
         "previous_reference": holdout.previous_reference and write_weights(holdout.previous_reference),
+        **({"class_shares": holdout.shares} if isinstance(holdout, ClassHoldout) else {}),
         "was_spoiled": spoilage.was_spoiled,
         "rows": None if kept is None else write_block(kept),
         "latest": {name: latest[at] for name, at in _LATEST.items()},
@@ -205,6 +215,8 @@ def _read_holdout(document: Document, holdout: h.Holdout, spoilage: Spoilage) ->
         holdout.segments[:, at] = array(document["segments"][name])
     holdout.reference = document["reference"] and read_weights(document["reference"])
     holdout.previous_reference = document["previous_reference"] and read_weights(document["previous_reference"])
+    if isinstance(holdout, ClassHoldout):
+        holdout.shares = array(document["class_shares"])
     spoilage.was_spoiled = document["was_spoiled"]
     if document["rows"] is not None:
         spoilage.keep(read_block(document["rows"]))

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamreg.core import forecasts
 from streamreg.core.block import Block
+from streamreg.core.class_forecasts import OUTCOME_FIELDS, cells_of
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
@@ -17,10 +18,12 @@ from streamreg.engine.ordered.summing import BackgroundSums
 from streamreg.engine.state import Epochs, Online, State
 from streamreg.features.labels import Labels
 from streamreg.features.parse import Parsed
+from streamreg.features.waiting import Waiting
 from streamreg.monitor.alerts import Alert, drift_alert
 from streamreg.monitor.history import FOLLOWED_LEVELS, next_report_row
 from streamreg.monitor.holdout import next_segment
 from streamreg.monitor.metrics import Metrics
+from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
 
@@ -34,6 +37,7 @@ class Answers(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     ids: Sequence[str] = ()
+    probabilities: np.ndarray | None = None  # a column for each of several classes, if they are wanted
 
     @classmethod
     def without_bounds(cls, predictions: np.ndarray) -> "Answers":
@@ -55,12 +59,29 @@ class _Stretch(NamedTuple):
     times: np.ndarray | None
     late: LateLabels | None
     labelled: range | np.ndarray
+    probabilities: np.ndarray | None  # to be filled
 
     def part(self, start: int, end: int, labelled: range | np.ndarray) -> "_Stretch":
         times = None if self.times is None else self.times[start:end]
         late = None if self.late is None else self.late.part(start, end)
         labelled = range(end - start) if isinstance(labelled, range) else labelled - start
-        return _Stretch(self.block.take(slice(start, end)), times, late, labelled)
+        probabilities = None if self.probabilities is None else self.probabilities[start:end]
+        return _Stretch(self.block.take(slice(start, end)), times, late, labelled, probabilities)
+
+
+def _learn_rows(
+    weights: Weights | SoftmaxWeights,
+    block: Block,
+    watched: np.ndarray | None = None,
+    ahead: np.ndarray | None = None,
+    late: LateLabels | None = None,
+    probabilities: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The predictions and, for several classes, their outcomes."""
+    if isinstance(weights, Weights):
+        return weights.learn(block, watched, ahead, late), None
+    outcomes = np.full((len(block), OUTCOME_FIELDS), np.nan)
+    return weights.learn(block, watched, ahead, late, outcomes, probabilities), outcomes
 
 
 class Learning:
@@ -69,6 +90,7 @@ class Learning:
     def __init__(self, state: State, on_report: Callable[[list[Alert]], None], threads: int = 1) -> None:
         self.state, self.on_report = state, on_report
         self.sums = BackgroundSums(state, threads)
+        self.gives_probabilities = False  # of each of several classes, which may take much memory
 
     @property
     def online(self) -> Online:
@@ -87,23 +109,35 @@ class Learning:
         return self._learn(chunk)
 
     def _follow_target(self, labels_before: Labels | None) -> None:
-        """Catch up with a schema that may just have met the target's first value, or its second class."""
+        """Catch up with a schema that may just have met the target's first value, or another class."""
         state, online, labels = self.state, self.online, self.state.encoder.schema.labels
-        if state.family != online.weights.family:
+        if state.family == online.weights.family:
+            if labels and labels_before and not labels.is_multiclass and labels.positive != labels_before.positive:
+                self._swap_classes()
+                if state.reference is not None and online.metrics.rows:
+                    state.reference.swap_classes()
+        elif labels_before is None:
             state.start_learning()
             if online.waiting is not None:
                 online.waiting.start_classes()
                 self.online.waiting = online.waiting
-        elif labels and labels_before and labels.positive != labels_before.positive:
-            has_learned = online.metrics.rows > 0
-            if online.waiting is not None:
-                online.waiting.swap_classes(has_learned)
-            if has_learned:
-                self.sums.wait()
-                monitors = online.metrics, online.history, online.holdout, online.spoilage
-                for part in online.weights, *monitors, state.reference:
-                    if part is not None:
-                        part.swap_classes()
+        else:
+            if labels_before.positive == 0:
+                self._swap_classes()
+            online.allow_more_classes()
+            self.sums.wait()
+            with self.sums.within_limit():
+                state.reference = state.reference_with_more_classes(labels_before.positive)
+
+    def _swap_classes(self) -> None:
+        online = self.online
+        has_learned = online.metrics.rows > 0
+        if online.waiting is not None:
+            online.waiting.swap_classes(has_learned)
+        if has_learned:
+            self.sums.wait()
+            for part in online.weights, online.metrics, online.history, online.holdout, online.spoilage:
+                part.swap_classes()
 
     def _learn(self, chunk: Chunk) -> Answers:
         state, waiting, (block, parsed) = self.state, self.online.waiting, chunk
@@ -117,14 +151,28 @@ class Learning:
         elif self.online.intervals is not None:
             events = Events.immediate(block, times)
         else:
-            return Answers.without_bounds(self._run(block, times, None))
-        self._run(events.block, events.times, events.late)
+            probabilities = self._room_for_probabilities(block)
+            answers = Answers.without_bounds(self._run(block, times, None, probabilities))
+            return answers._replace(probabilities=probabilities)
+        probabilities = self._room_for_probabilities(events.block)
+        self._run(events.block, events.times, events.late, probabilities)
         if waiting is not None:
             waiting.remember(events)
+            self._forget_expired()
         fields = forecasts.PREDICTION, forecasts.LOWER, forecasts.UPPER
         predictions, lower, upper = (events.late.forecasts[events.asked, field] for field in fields)
         ids = () if parsed.ids is None else np.array(parsed.ids, object)[events.asked_rows].tolist()
-        return Answers(predictions, lower, upper, ids)
+        return Answers(predictions, lower, upper, ids, None if probabilities is None else probabilities[events.asked])
+
+    def _room_for_probabilities(self, block: Block) -> np.ndarray | None:
+        is_wanted = self.gives_probabilities and self.state.family.is_multiclass
+        return np.empty((len(block), len(self.state.class_names))) if is_wanted else None
+
+    def _forget_expired(self) -> None:
+        """Free the classes' forecasts of rows that left without a label, once they are the greater part."""
+        weights, waiting = self.online.weights, self.online.waiting
+        if isinstance(weights, SoftmaxWeights) and isinstance(waiting, Waiting) and len(weights.pool) > 2 * len(waiting):
+            weights.pool.keep_only(cells_of(waiting.rows().forecasts))
 
     def release_labels(self) -> None:
         """At the end of the input, the labels that `--delay` still holds back arrive."""
@@ -133,11 +181,11 @@ class Learning:
             self.state.solution = None
             self._run(events.block, events.times, events.late)
 
-    def _run(self, block: Block, times: np.ndarray | None, late: LateLabels | None) -> np.ndarray:
+    def _run(self, block: Block, times: np.ndarray | None, late: LateLabels | None, probabilities: np.ndarray | None = None) -> np.ndarray:
         """Predict, learn and score, pausing for reports and for the holdout's segments."""
         online, metrics = self.online, self.online.metrics
         labelled = range(len(block)) if late is None else np.flatnonzero(np.isfinite(block.target))
-        rows = _Stretch(block, times, late, labelled)
+        rows = _Stretch(block, times, late, labelled, probabilities)
         learned = block if len(labelled) == len(block) else block.take(np.asarray(labelled))
         self.state.encoder.count(learned)
         if self.state.reference is not None:
@@ -157,7 +205,7 @@ class Learning:
             end = due[-1] + 1 if len(due) == until_pause else len(block)
             predictions[start:end], alerts = self._step(rows.part(start, end, due))
             if metrics.rows == segment_row:
-                online.holdout.start_segment(segment_row, metrics.constant, self._reference_weights(terms))
+                online.holdout.start_segment(segment_row, online.constant, self._reference_weights(terms))
             if metrics.rows == report_row:
                 online.history.add(report_row, online.weights.linear(levels=FOLLOWED_LEVELS, tracking=True))
             if alerts or metrics.rows == report_row:
@@ -166,17 +214,19 @@ class Learning:
         return predictions
 
     def _step(self, rows: _Stretch) -> tuple[np.ndarray, list[Alert]]:
-        online, (block, times, late, labelled) = self.online, rows
+        online, (block, times, late, labelled, probabilities) = self.online, rows
         rows_before, weights_before = online.metrics.rows, online.weights.snapshot()
         watched, ahead = np.empty(len(block)), np.full(len(block), np.nan)
-        predictions = online.weights.learn(block, watched, ahead, late)
-        online.metrics.add(block.target, predictions, block.weights, times, late, block.offsets)
+        predictions, outcomes = _learn_rows(online.weights, block, watched, ahead, late, probabilities)
+        online.metrics.add(block.target, predictions, block.weights, times, late, block.offsets, outcomes)
         online.holdout.add(block, ahead)
         if online.intervals is not None and late is not None:
             online.intervals.add(block.target, late, rows_before)
         chosen = slice(None) if isinstance(labelled, range) else labelled
         targets, watched = block.target[chosen], watched[chosen]
-        if block.offsets is not None:  # more exposure brings larger errors, and that is no drift
+        if outcomes is not None:  # `watched` is the probability of each row's own class
+            targets = np.ones(len(targets))
+        elif block.offsets is not None:  # more exposure brings larger errors, and that is no drift
             spreads = np.exp(block.offsets[chosen] * (self.state.family.parameter / 2))
             targets, watched = targets / spreads, watched / spreads
         counts = online.drift.add(targets, watched)
@@ -199,13 +249,14 @@ class Learning:
         if not alarms:
             return []
         online, terms = self.online, self.state.encoder.terms(below=FOLLOWED_LEVELS)
-        weights = online.weights if before is None else Weights.restored(before)
+        weights = online.weights if before is None else online.weights.restored(before)
+        late = rows.late and rows.late._replace(forecasts=rows.late.forecasts.copy())
         alerts, start = [], 0
         for row, end in alarms:
             if before is not None:  # it makes the same forecasts again
-                weights.learn(rows.block.take(slice(start, end)), late=rows.late and rows.late.part(start, end))
+                weights.learn(rows.block.take(slice(start, end)), late=late and late.part(start, end))
             start, now = end, weights.linear(levels=FOLLOWED_LEVELS, tracking=True)
-            alert = drift_alert(row, now, online.history, terms, weights.scales())
+            alert = drift_alert(row, now, online.history, terms, weights.scales(), self.state.class_names)
             online.alerts.add(alert)
             alerts.append(alert)
         return alerts
@@ -218,7 +269,8 @@ class Learning:
             return
         block = decoder.encode(parsed, self.state.encoder).block
         metrics = Metrics(self.state.family, 1, 0.0)
-        metrics.add(block.target, online.weights.learn(block), block.weights, None)
+        predictions, outcomes = _learn_rows(online.weights, block)
+        metrics.add(block.target, predictions, block.weights, None, outcomes=outcomes)
         loss, weight = metrics.totals()
         online.epochs.loss_sum += loss
         online.epochs.weight_sum += weight
