@@ -1,10 +1,12 @@
 """Prediction files and logs. Neither is left half written, and a resumed run leaves no gap or repeat."""
 
+import csv
 import mmap
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, NotRequired, TypedDict
 
@@ -19,6 +21,7 @@ from streamreg.sources import spelling
 from streamreg.sources.base import Source
 
 PathLike = str | os.PathLike[str]
+Columns = dict[str, pa.Array]
 
 _PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _REFUSED_SUFFIXES = (".gz", ".bz2", ".zst", ".xz", ".zip", ".xlsx", ".json", ".jsonl")
@@ -35,6 +38,8 @@ class Mark(TypedDict):
     path: str
     bytes: int
     rows: NotRequired[int]  # of a Parquet table
+    header: NotRequired[int]  # the bytes of a CSV table's first line, if it may be rewritten with other columns,
+    lines: NotRequired[int]  # and how many it has in all
     served: NotRequired[bool]  # whether its rows will not come again, so that what follows must stay
 
 
@@ -199,19 +204,103 @@ def csv_lines(columns: list[pa.Array], delimiter: str) -> pa.Buffer:
 
 
 class Table(Output):
-    def add(self, columns: dict[str, pa.Array]) -> None:
+    names: list[str] | None = None  # of its columns, once it has any
+    may_change = False  # whether those may, so that a mark must hold for either form
+
+    def add(self, columns: Columns) -> None:
+        raise NotImplementedError
+
+    def rewrite(self, convert: Callable[[Columns], Columns]) -> None:
+        """Give the rows so far other columns. The file is replaced at once, so that a crash leaves either form."""
+        self.close()
+        batches, self.names = self._written(), None
+        with atomic.atomic(self.working_path) as self.file:
+            self._start_anew()
+            for batch in batches:
+                self.add(convert(dict(zip(batch.schema.names, batch.columns, strict=True))))
+        self.file = open(self.working_path, "ab")  # noqa: SIM115
+
+    def can_rewrite(self) -> bool:
+        return not self.stream
+
+    def _written(self) -> Iterator[pa.RecordBatch]:
+        """Its rows, in at least one batch."""
+        raise NotImplementedError
+
+    def _start_anew(self) -> None:
         raise NotImplementedError
 
 
 class CsvTable(Table):
-    def add(self, columns: dict[str, pa.Array]) -> None:
-        delimiter = "\t" if str(self.path).lower().endswith(".tsv") else ","
-        if self.fresh:
-            self.write(csv_lines([spelling.texts([name]) for name in columns], delimiter))
-            self.fresh = False
+    """Rows with other columns get a header of their own, unless the table was rewritten for them."""
+
+    _lines = 0
+
+    @property
+    def _delimiter(self) -> str:
+        return "\t" if str(self.path).lower().endswith(".tsv") else ","
+
+    def add(self, columns: Columns) -> None:
+        if self.fresh or self.names not in (None, list(columns)):
+            self._write_lines([spelling.texts([name]) for name in columns])
+        self.fresh, self.names = False, list(columns)
         arrays = list(columns.values())
         if len(arrays[0]):
-            self.write(csv_lines(arrays, delimiter))
+            self._write_lines(arrays)
+
+    def _write_lines(self, columns: list[pa.Array]) -> None:
+        lines = csv_lines(columns, self._delimiter)
+        self.write(lines)
+        if self.may_change:
+            self._lines += np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
+
+    def sync(self) -> Mark | None:
+        mark = super().sync()
+        if mark is not None and self.may_change:
+            mark["header"], mark["lines"] = len(_first_line(self.working_path)), int(self._lines)
+        return mark
+
+    def _reopen(self, earlier: Path, mark: Mark) -> BinaryIO:
+        if "header" not in mark:
+            return super()._reopen(earlier, mark)
+        if len(_first_line(earlier)) != mark["header"]:  # it was rewritten after the checkpoint
+            with open(earlier, "rb") as file:
+                mark = mark | {"bytes": sum(map(len, islice(file, mark["lines"])))}
+        reopened = super()._reopen(earlier, mark)
+        self._lines = mark["lines"]
+        if self._has_header():
+            self.names = next(csv.reader([_first_line(self.working_path).decode()], delimiter=self._delimiter))
+        return reopened
+
+    def _has_header(self) -> bool:
+        """A log rotator may have taken it."""
+        return self.working_path.exists() and b"prediction" in _first_line(self.working_path)
+
+    def can_rewrite(self) -> bool:
+        return not self.stream and self._has_header()
+
+    def _written(self) -> Iterator[pa.RecordBatch]:
+        from pyarrow import csv as arrow_csv
+
+        schema = pa.schema([(name, pa.string()) for name in self.names or []])
+        batches = arrow_csv.open_csv(
+            self.working_path,
+            parse_options=arrow_csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+            convert_options=arrow_csv.ConvertOptions(column_types=schema),
+        )
+        return chain([_no_rows(schema)], batches)
+
+    def _start_anew(self) -> None:
+        self.fresh, self._lines = True, 0
+
+
+def _first_line(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.readline()
+
+
+def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
 class ParquetTable(Table):
@@ -240,12 +329,18 @@ class ParquetTable(Table):
             raise self._too_short()
         return open(self.working_path, "ab")
 
-    def add(self, columns: dict[str, pa.Array]) -> None:
+    def _written(self) -> Iterator[pa.RecordBatch]:
+        return chain([_no_rows(self.schema)], pa.ipc.open_stream(pa.OSFile(str(self.working_path))))
+
+    def _start_anew(self) -> None:
+        self.schema, self.rows = None, 0
+
+    def add(self, columns: Columns) -> None:
         self._append(pa.RecordBatch.from_arrays(list(map(cells.plain, columns.values())), list(columns)))
 
     def _append(self, batch: pa.RecordBatch) -> None:
         if self.schema is None:
-            self.schema = batch.schema
+            self.schema, self.names = batch.schema, batch.schema.names
             self.write(self.schema.serialize())
         try:
             if batch.schema != self.schema:

@@ -10,7 +10,6 @@ import numpy as np
 from streamreg import families
 from streamreg.core.classwise import Classwise, Fitted
 from streamreg.core.errors import StreamregError, excerpt
-from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
 from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings, check_has_intervals
@@ -77,7 +76,9 @@ class Online:
         elif settings.delay:
             waiting = DelayLine(settings.delay + 1, False, settings.hold)
         own = families.LOGISTIC if family.is_multiclass else family  # softmax begins as a logistic model
-        weights = Weights(own, settings.lr, settings.l1, settings.l2, settings.batch_size, intercept, settings.standardize)
+        weights = Weights(
+            own, settings.lr, settings.l1, settings.l2, settings.batch_size, intercept, settings.standardize
+        )
         online = cls(
             weights,
             Metrics(own, settings.window, settings.window_seconds),

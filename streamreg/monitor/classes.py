@@ -52,7 +52,9 @@ class ClassHoldout(h.Holdout):
     def of_logistic(cls, holdout: h.Holdout) -> "ClassHoldout":
         """Go on from one whose positive class is the second."""
         references = holdout.reference, holdout.previous_reference
-        made = cls(SOFTMAX, holdout.segments, *(weights and Classwise.of_logistic(weights, 1) for weights in references))
+        made = cls(
+            SOFTMAX, holdout.segments, *(weights and Classwise.of_logistic(weights, 1) for weights in references)
+        )
         made.set_latest(holdout.latest())
         if len(made.segments):
             share = made.segments[-1, h.CONSTANT]

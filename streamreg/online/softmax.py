@@ -188,7 +188,10 @@ class SoftmaxWeights:
         return Classwise.of_logistic(classes[0], 1) if self.is_logistic else Classwise(classes)
 
     def snapshot(self) -> dict[str, Any] | None:
-        if len(self.bank) * (self.lead.levels.nbytes + self.lead.dense.nbytes) + self.pool.cells.nbytes > _SNAPSHOT_BYTES:
+        if (
+            len(self.bank) * (self.lead.levels.nbytes + self.lead.dense.nbytes) + self.pool.cells.nbytes
+            > _SNAPSHOT_BYTES
+        ):
             return None
         members = [member.snapshot() for member in self.bank.members]
         return {"members": members, "counts": self.counts.copy(), "pool": copy.copy(self.pool)}

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
 from streamreg.engine.decoding import Chunk, Decoder
+from streamreg.engine.ordered.answers import NO_ANSWERS, Answers
 from streamreg.engine.ordered.summing import BackgroundSums
 from streamreg.engine.state import Epochs, Online, State
 from streamreg.features.labels import Labels
@@ -28,23 +29,6 @@ from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
 
 _CHEAP_TERMS = 256  # a reference with more is refitted only once that costs little beside reading the rows
-
-
-class Answers(NamedTuple):
-    """The predictions that a chunk's records asked for."""
-
-    predictions: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    ids: Sequence[str] = ()
-    probabilities: np.ndarray | None = None  # a column for each of several classes, if they are wanted
-
-    @classmethod
-    def without_bounds(cls, predictions: np.ndarray) -> "Answers":
-        return cls(predictions, np.empty(0), np.empty(0))
-
-
-NO_ANSWERS = Answers.without_bounds(np.empty(0))
 
 
 class _Alarm(NamedTuple):
@@ -152,8 +136,7 @@ class Learning:
             events = Events.immediate(block, times)
         else:
             probabilities = self._room_for_probabilities(block)
-            answers = Answers.without_bounds(self._run(block, times, None, probabilities))
-            return answers._replace(probabilities=probabilities)
+            return Answers.without_bounds(self._run(block, times, None, probabilities), probabilities)
         probabilities = self._room_for_probabilities(events.block)
         self._run(events.block, events.times, events.late, probabilities)
         if waiting is not None:
@@ -171,7 +154,11 @@ class Learning:
     def _forget_expired(self) -> None:
         """Free the classes' forecasts of rows that left without a label, once they are the greater part."""
         weights, waiting = self.online.weights, self.online.waiting
-        if isinstance(weights, SoftmaxWeights) and isinstance(waiting, Waiting) and len(weights.pool) > 2 * len(waiting):
+        if (
+            isinstance(weights, SoftmaxWeights)
+            and isinstance(waiting, Waiting)
+            and len(weights.pool) > 2 * len(waiting)
+        ):
             weights.pool.keep_only(cells_of(waiting.rows().forecasts))
 
     def release_labels(self) -> None:
@@ -181,7 +168,9 @@ class Learning:
             self.state.solution = None
             self._run(events.block, events.times, events.late)
 
-    def _run(self, block: Block, times: np.ndarray | None, late: LateLabels | None, probabilities: np.ndarray | None = None) -> np.ndarray:
+    def _run(
+        self, block: Block, times: np.ndarray | None, late: LateLabels | None, probabilities: np.ndarray | None = None
+    ) -> np.ndarray:
         """Predict, learn and score, pausing for reports and for the holdout's segments."""
         online, metrics = self.online, self.online.metrics
         labelled = range(len(block)) if late is None else np.flatnonzero(np.isfinite(block.target))

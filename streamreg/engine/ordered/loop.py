@@ -109,6 +109,8 @@ class Loop:
         resumed = state is not None
         if state is None:
             encoder = self.reader.first_look(self.schema, self.signal.has_come)
+            if self.job.predictions is not None and outputs.is_stream(self.job.predictions):
+                self.reader.find_classes(encoder.schema, self.signal.has_come)  # its header cannot be rewritten
             state = State.for_learning(self.settings, encoder)
         state.live = is_feed
         if is_feed and not (resumed or self.schema.needs_rows):
@@ -118,6 +120,7 @@ class Loop:
         elif self.settings.id and self.reader.source.rewindable and not resumed:
             foresee_labels(self.reader, state, self.signal.has_come)
         self.learning = Learning(state, lambda alerts: self.reporter.report(alerts), self.reader.scheduler.threads)
+        self.learning.gives_probabilities = self.job.predictions is not None
         self.reporter, self.saving = (
             Reporter(self.learning, self.watchers),
             Saving(self.job, resumed, self.reader.source),
@@ -228,7 +231,7 @@ class Loop:
             result = decoder.following(state.encoder).parse(piece)
             learning.learn(piece, decoder.complete(result, state.encoder), decoder)
         self.learning.sums.close()
-        learning.on_report = self.reporter.report
+        learning.on_report, learning.gives_probabilities = self.reporter.report, self.learning.gives_probabilities
         self.learning = self.reporter.learning = learning
 
     def _checkpoint(self) -> None:

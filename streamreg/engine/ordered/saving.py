@@ -3,26 +3,12 @@
 import os
 import time
 
-import numpy as np
-import pyarrow as pa
-
 from streamreg.engine import checkpoint, outputs
 from streamreg.engine.ordered import claim
-from streamreg.engine.ordered.learning import NO_ANSWERS, Answers
+from streamreg.engine.ordered.answers import NO_ANSWERS, Answers, answer_columns, with_present_classes
 from streamreg.engine.settings import Job
 from streamreg.engine.state import State
-from streamreg.sources import spelling
 from streamreg.sources.base import Source
-
-
-def answer_columns(answers: Answers, state: State) -> dict[str, pa.Array]:
-    name = state.encoder.schema.id
-    columns = {name: spelling.texts(answers.ids)} if name else {}
-    columns["prediction"] = outputs.floats(answers.predictions)
-    if state.settings.interval is not None:  # the first rows have no bounds
-        columns["lower"] = outputs.floats(answers.lower, np.isnan(answers.lower))
-        columns["upper"] = outputs.floats(answers.upper, np.isnan(answers.upper))
-    return columns
 
 
 class Saving:
@@ -49,6 +35,8 @@ class Saving:
                 outputs.check({f"--{name}": path}, None, job.overwrite)
         if job.predictions is not None:
             self.predictions = outputs.table(job.predictions, state.live, marks.get("predictions"))
+            labels = state.encoder.schema.labels
+            self.predictions.may_change = state.live or (labels is not None and labels.is_open)
         if job.log is not None:
             self.log = outputs.Output(job.log, True, marks.get("log"))
         if job.out is not None and not self.has_checkpoint:
@@ -73,8 +61,13 @@ class Saving:
         return mark
 
     def write_answers(self, answers: Answers, state: State) -> None:
-        if self.predictions is not None:
-            self.predictions.add(answer_columns(answers, state))
+        """A class that comes after the header was written needs a column."""
+        if (table := self.predictions) is None:
+            return
+        columns = answer_columns(answers, state)
+        if state.class_names and table.names not in (None, list(columns)) and table.can_rewrite():
+            table.rewrite(lambda written: with_present_classes(written, state))
+        table.add(columns)
 
     def is_due(self) -> bool:
         return self.job.out is not None and time.monotonic() - self._saved_at >= self.job.checkpoint_every

@@ -9,8 +9,8 @@ import numpy as np
 from streamreg.core.forecasts import FIELDS, LateLabels
 from streamreg.engine import outputs, summary
 from streamreg.engine.decoding import Purpose
+from streamreg.engine.ordered.answers import answer_columns
 from streamreg.engine.ordered.learning import Learning
-from streamreg.engine.ordered.saving import answer_columns
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
