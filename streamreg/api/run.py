@@ -124,8 +124,9 @@ class Run:
     ) -> Any:
         """One prediction for each row: a value, or the probability of the positive class.
 
-        Returns an array; a DataFrame with `keep` or `interval`; or with `out`, the counts of rows and the
-        weights that were used. Unseen levels and absent keys are among those counts, and otherwise in a warning.
+        Returns an array; a DataFrame with `keep` or `interval`, or from a softmax model, whose columns are the likeliest
+        class and each `p[CLASS]`; or with `out`, the counts of rows and the weights that were used.
+        Unseen levels and absent keys are among those counts, and otherwise in a warning.
         """
         if isinstance(source, np.ndarray):
             names = self._state.encoder.schema.features
@@ -142,7 +143,7 @@ class Run:
                 return predicting.write(results, outputs.table(out, reader.source.is_feed), model.source)
             parts = list(results)
         _warn_of_unknowns(parts)
-        if not predictor.keep and interval is None:
+        if not predictor.keep and interval is None and model.classes is None:
             return np.concatenate([part.columns["prediction"].to_numpy(zero_copy_only=False) for part in parts])
         return predicting.to_frame(parts)
 

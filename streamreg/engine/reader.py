@@ -1,6 +1,7 @@
 """A source being read: the first look at its columns, and its pieces as tasks."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -11,6 +12,7 @@ from streamreg.engine.decoding import Chunk, Decoder, JointDecoder, Purpose
 from streamreg.engine.scheduler import Scheduler
 from streamreg.features import kinds, repeats, sentinels
 from streamreg.features.encoder import Encoder
+from streamreg.features.labels import Labels, usual_labels
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Piece, Reading, Request, Source
 from streamreg.sources.opening import leading
@@ -23,6 +25,17 @@ class Arrival(NamedTuple):
     piece: Piece
     encoder: Encoder  # for whose columns it was parsed
     result: Any  # what `Decoder.parse` gives, or the work that was asked for in its place
+
+
+def _needs_all_classes(schema: Schema, labels: Labels, every_class: bool) -> bool:
+    if schema.takes_any_classes:
+        return False
+    return labels.is_multiclass or (schema.labels_decide and (every_class or len(labels.names) < 2))
+
+
+def _label_counts(schema: Schema, request: Request, piece: Piece) -> Counter[str]:
+    batch = piece.read(request)
+    return Counter() if batch is None else schema.label_counts(batch)
 
 
 class Reader:
@@ -49,8 +62,13 @@ class Reader:
         codes = None if purpose is Purpose.PREDICT else sentinels.Policy(self.reading.real, {} if is_screened else None)
         return Decoder(schema, purpose, self.skips_bad_rows, keep, codes)
 
-    def first_look(self, schema: Schema, is_stopped: Callable[[], bool] = bool, patient: bool = False) -> Encoder:
-        """Settle the schema on the leading rows. If `patient`, those of a feed are waited for."""
+    def first_look(
+        self, schema: Schema, is_stopped: Callable[[], bool] = bool, patient: bool = False, every_class: bool = False
+    ) -> Encoder:
+        """Settle the schema on the leading rows. If `patient`, those of a feed are waited for.
+
+        With `every_class`, a third class is looked for even if the leading rows have only two.
+        """
         source = self.source
         batches = leading(source, schema.first_request(), patient or schema.needs_rows, is_stopped)
         if not batches and not is_stopped():
@@ -63,6 +81,8 @@ class Reader:
         if schema.wants_time and not schema.time and not source.live:
             raise StreamregError("a window or a delay by duration needs a time column; name it with --time")
         if source.rewindable:
+            if schema.labels is not None and _needs_all_classes(schema, schema.labels, every_class):
+                self.find_classes(schema, is_stopped)
             self._find_both_classes(schema, is_stopped)
         return Encoder(schema)
 
@@ -83,6 +103,25 @@ class Reader:
                 if rows >= repeats.ROWS or is_stopped():
                     break
         return {name for name, count in counts.items() if count.are_common()}
+
+    def find_classes(self, schema: Schema, is_stopped: Callable[[], bool] = bool) -> None:
+        """Read the whole target, so that all its classes are known from the first row on."""
+        labels, request = schema.labels, Request((schema.target,), na=schema.vocabulary.na)
+        assert labels is not None
+        counts, found = Counter[str](), replace(labels, names=list(labels.names), is_open=True)
+        pieces = self.source.pieces(replace(request, remote=self.scheduler.remote), Position())
+        calls = ((None, (schema, request, piece)) for piece in pieces if piece is not None)
+        with closing(self.scheduler.ordered(_label_counts, calls)) as results:
+            for _, more in filter(None, results):
+                found.meet(list(more), schema.target)
+                counts.update(more)
+                if is_stopped():
+                    break
+        if schema.labels_decide and len(found.names) > 2 and (usual := usual_labels(counts)):
+            found = replace(found, names=[], is_open=False)
+            found.meet([*usual, *counts], schema.target)
+        if found.names != labels.names:
+            schema.labels = found
 
     def _find_both_classes(self, schema: Schema, is_stopped: Callable[[], bool]) -> None:
         """Which class is positive depends on both, and the first predictions must already be of that one."""

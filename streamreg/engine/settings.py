@@ -152,7 +152,7 @@ class Settings:
         if self.l2 is None:
             self.l2 = family.learners.get(self.model or "", 0.0) if family else 0.0
         check_penalty(*(0 if self.command == "solve" and value == "cv" else value for value in (self.l1, self.l2)))
-        if self.positive is not None and family is not None and not family.has_classes:
+        if self.positive is not None and family not in (None, families.LOGISTIC):
             raise StreamregError("--positive names a class, so it needs --model logistic")
         check_positive("half_life", self.half_life)
         check_positive("hold", self.hold, Integral)
@@ -241,7 +241,7 @@ class Settings:
             has_classes = True
         if isinstance(response, list):
             if has_classes:
-                raise StreamregError("a logistic model's target must be a plain column")
+                raise StreamregError("a classifier's target must be a plain column")
             has_classes = False
         return Schema(
             response=response,
@@ -258,6 +258,8 @@ class Settings:
             complete_rows=self.missing == "drop",
             intercept=intercept,
             has_classes=has_classes,
+            is_softmax=family is not None and family.is_multiclass,
+            may_be_softmax=family is None and self.positive is None,
             positive=self.positive,
             target_range=(family or Family).target_range,
             vocabulary=Vocabulary().with_na(self.na),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamreg import families
+from streamreg.core.classwise import Classes
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
@@ -15,6 +16,8 @@ from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings, check_has_intervals
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
 from streamreg.exact.reference import Reference
+from streamreg.exact.softmax.reference import SoftmaxReference
+from streamreg.exact.softmax.report import SoftmaxSolution
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
 from streamreg.features.delay import DelayLine
@@ -116,9 +119,17 @@ class State:
         if settings.reference:
             self.reference = self.new_reference(settings.l1, settings.l2)
 
-    def new_reference(self, l1: float, l2: float) -> Reference:
+    def new_reference(self, l1: float, l2: float) -> Any:
+        """A `Reference`, or for several classes a `SoftmaxReference`, which has the same methods."""
         settings, intercept = self.settings, self.encoder.schema.intercept
+        if self.family.is_multiclass:
+            moments = Accumulator(intercept, settings.standardize, full=False)
+            return SoftmaxReference(l1, l2, settings.half_life, moments, self.classes)
         return Reference.start(self.family, l1, l2, intercept, settings.standardize, settings.half_life)
+
+    def reference_with_more_classes(self, positive: int) -> Any:
+        """For a logistic run that has met a third class. Its rows so far had this class as the positive one."""
+        return self.reference and SoftmaxReference.after(self.reference, positive, self.classes)
 
     def drop_reference(self, reason: str) -> None:
         self.reference, self.solution, self.notes["reference"] = None, None, reason
@@ -138,7 +149,13 @@ class State:
 
     @property
     def _usual_family(self) -> Family:
-        return families.default(has_classes=self.encoder.schema.labels is not None)
+        labels = self.encoder.schema.labels
+        return families.default(labels is not None, is_multiclass=labels is not None and len(labels.names) > 2)
+
+    def classes(self) -> Classes:
+        labels = self.encoder.schema.labels
+        assert labels is not None
+        return labels.classes()
 
     def advance(self, piece: Piece) -> None:
         """Note what a piece tells beside its rows."""
@@ -202,10 +219,12 @@ class State:
         earlier = self.online.holdout.reference, self.online.holdout.previous_reference
         return self.online.spoilage.is_spoiled(solution.linear, self.online_weights(), earlier)
 
-    def constant(self) -> float:
-        """The best constant prediction for the rows that were learned, at an exposure of 1."""
+    def constant(self) -> Any:
+        """The best constant prediction for the rows that were learned, at an exposure of 1, or each class's share."""
         if self.online is not None:
             return self.online.metrics.constant
+        if isinstance(self.solution, SoftmaxSolution):
+            return self.solution.class_weights / self.solution.class_weights.sum()
         if self.family.scores.constant != "mean":
             assert self.solution is not None
             return self.solution.constant

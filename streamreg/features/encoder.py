@@ -113,7 +113,9 @@ class Encoder:
         block.sparse = None if parsed.sparse is None else self._sparse_rows(parsed.sparse, grow)
         block.layout = self.layout
         labels = self.schema.labels
-        if labels is not None and labels.positive == 0:  # from the label's index to "is positive"
+        if (
+            labels is not None and not labels.is_multiclass and labels.positive == 0
+        ):  # from the label's index to "is positive"
             block.target = 1 - block.target
         return block
 
@@ -263,7 +265,9 @@ class Encoder:
     def design(self) -> Design:
         is_plain = not self.levels and not self.schema.sparse and list(self.dense) == self.schema.features
         labels = self.schema.labels
-        classes = None if labels is None else list(labels.summary().values())
+        classes: list[str | None] | None = None
+        if labels is not None:
+            classes = [*labels.names] if labels.is_multiclass else list(labels.summary().values())
         return Design(every_term(self.terms()), list(self.dense) if is_plain else None, classes)
 
     def left_out(self) -> dict[str, str]:

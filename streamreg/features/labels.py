@@ -49,7 +49,7 @@ def usual_labels(counts: Mapping[str, int]) -> list[str] | None:
     rows = sum(counts.values())
     for pair in _YES_AND_NO:
         answers = [label for label in counts if _identity(label) in pair]
-        if answers and sum(map(counts.__getitem__, answers)) >= (1 - _STRAY_SHARE) * rows:
+        if set(map(_identity, answers)) == pair and sum(map(counts.__getitem__, answers)) >= (1 - _STRAY_SHARE) * rows:
             return answers
     numbers = {label: number for label in counts if label[-1].isdigit() and (number := _as_number(label)) is not None}
     has_fractions = not all(number.is_integer() for number in numbers.values())
@@ -68,7 +68,7 @@ class Labels:
     keeps_case: bool = False  # whether AA and aa are two classes
     is_softmax: bool = False  # whether that model was asked for, however few the classes
     most: float = limits.CLASSES
-    _indices: dict[str, int] = field(default_factory=dict, repr=False, compare=False)  # of the names, by their keys
+    _indices: dict[str, int] = field(default_factory=dict, init=False, compare=False)  # of the names, by their keys
 
     @property
     def is_multiclass(self) -> bool:
@@ -94,6 +94,12 @@ class Labels:
 
     def keep_case(self) -> None:
         self.keeps_case, self._indices = True, {}
+
+    def judge(self, counts: Mapping[str, int], target: str) -> None:
+        """Settle whether there may be more than two classes, given the rows of each label."""
+        usual = usual_labels(counts)
+        self.is_open = usual is None
+        self.meet(usual or [], target)
 
     def meet(self, labels: list[str], target: str) -> None:
         """Take the new classes among these labels of the column `target`, as far as there is room."""

@@ -94,6 +94,7 @@ class _Parsing:
         self.unscreened: dict[str, np.ndarray] = {}  # by column
         self.sparse: keys.SparseTerms | None = None
         self.faults = _source_faults(batch)
+        self.unscorable: list[_Exclusion] = []
 
     def result(self) -> Parsed:
         for recipe in self.schema.recipes:
@@ -108,7 +109,7 @@ class _Parsing:
         """Only the rows that can be used."""
         parsed = self._all_rows(self._target(), self._weights(), self._times())
         parsed.unscreened = (self.batch, self.unscreened) if self.unscreened else None
-        exclusions = self._faulty_rows()
+        exclusions = self._faulty_rows() + self.unscorable
         if self.schema.id:
             parsed.featureless = self._featureless(parsed.block)
         exclusions += self._incomplete_rows(parsed)
@@ -225,10 +226,18 @@ class _Parsing:
         indices = [labels.index(name) if name else np.nan for name in coded.names]
         if None in indices:
             is_unknown = np.array([index is None for index in indices])
-            classes = " and ".join(map(excerpt, labels.names))
-            problem = f"is a third class, after {classes}; a logistic model takes two, so mend it or name it with --na"
-            self._fault(is_unknown[coded.codes], "third class", self.schema.target, problem)
+            self._report_unknown_classes(labels, is_unknown[coded.codes])
         return np.array(indices, np.float64)[coded.codes]
+
+    def _report_unknown_classes(self, labels: Labels, rows: np.ndarray) -> None:
+        if labels.is_multiclass:  # only a fixed model does not know them all
+            self.unscorable.append(_Exclusion(rows, "unseen class"))
+            return
+        problem = (
+            f"is a third class, after {' and '.join(map(excerpt, labels.names))}; a logistic model takes two, "
+            "so mend it or name it with --na, or fit --model softmax"
+        )
+        self._fault(rows, "third class", self.schema.target, problem)
 
     def _weights(self) -> np.ndarray | None:
         return np.array(self._number(self.schema.weight)) if self.schema.weight else None

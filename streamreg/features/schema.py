@@ -1,6 +1,8 @@
 """Which columns a model uses, what each one is, and which terms are made from them."""
 
 import copy
+import math
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -54,7 +56,9 @@ class Schema:
     meaningful: dict[str, list[str]] = field(default_factory=dict)  # by column, spellings of missing that are levels
     left_out: dict[str, str] = field(default_factory=dict)
     labels: Labels | None = None
-    takes_any_classes: bool = False  # a model takes two, but rows that are only passed on may have more
+    is_softmax: bool = False  # whether that model was asked for,
+    may_be_softmax: bool = False  # or the target is to decide
+    takes_any_classes: bool = False  # rows that are only passed on have no limit
     orders: dict[str, list[str]] = field(default_factory=dict)  # the levels of each ordered category
     code_widths: dict[str, int] = field(default_factory=dict)  # the digits of codes with leading zeros, by column
     sparse: bool = False  # whether all keys of records that are no columns by now are sparse terms
@@ -323,6 +327,19 @@ class Schema:
             return ["0", "1"]
         return self.coded(batch, self.target).take(None).names
 
+    @property
+    def labels_decide(self) -> bool:
+        """Between a logistic model and softmax."""
+        return self.may_be_softmax and not self.takes_any_classes
+
+    def label_counts(self, batch: Batch) -> Counter[str]:
+        """The rows of each label, in order of first appearance."""
+        coded, counts = self.coded(batch, self.target).take(None), Counter[str]()
+        for name, rows in zip(coded.names, np.bincount(coded.codes).tolist(), strict=True):
+            if name:
+                counts[name] += rows
+        return counts
+
     def shares(self, batch: Batch) -> np.ndarray | None:
         """The targets as numbers, if the classes so far are 0 and 1 and any of these lies between them."""
         column = batch.columns.get(self.target)
@@ -358,7 +375,7 @@ class Schema:
             kind = CATEGORY if is_declared_category else self._kind_of(name, sample)
             if name == self.target and isinstance(self.response, str):
                 kind = self._kind_of(name, sample, may_be_codes=False)
-                if kind == NUMBER and self.has_classes and self.positive is None:
+                if kind == NUMBER and self.has_classes and self.positive is None and not self.is_softmax:
                     self.has_classes = not _are_shares(self._leading_numbers(batches, name))
                 kind = self._target_kind(kind)
             elif name not in requested and (reason := self._unfit(name, sample, kind)):
@@ -465,11 +482,17 @@ class Schema:
 
     def _observe_classes(self, batches: list[Batch]) -> None:
         if self.has_classes and self.labels is None:
-            self.labels = Labels(self.positive, is_open=self.takes_any_classes)
+            is_open = self.takes_any_classes or self.is_softmax or self.may_be_softmax
+            most = math.inf if self.takes_any_classes else limits.CLASSES
+            self.labels = Labels(self.positive, is_open=is_open, is_softmax=self.is_softmax, most=most)
             self.kinds[self.target] = LABEL
         if self.labels is not None:
-            self.labels.keeps_case |= self.target in self.cased
+            if self.target in self.cased:
+                self.labels.keep_case()
             self.labels.order = self.orders.get(self.target, [])
+            if self.labels_decide and len(self.labels.names) < 2:
+                counts = sum(map(self.label_counts, batches), Counter(self.labels.names))
+                self.labels.judge(counts, self.target)
             for batch in batches:
                 self.labels.meet(self.classes_in(batch), self.target)
 

@@ -1,11 +1,14 @@
 """The `model` section of the file, as docs/model-file.md sets it out. Users' text is never a key in it."""
 
+from typing import Any
+
 import numpy as np
 
 from streamreg import families
 from streamreg.core import limits
 from streamreg.core.block import Layout
 from streamreg.core.checks import require
+from streamreg.core.classwise import Classwise
 from streamreg.core.linear import Linear
 from streamreg.families.base import Family
 from streamreg.features import casing
@@ -23,7 +26,7 @@ from streamreg.model.model import Model
 
 def write_model(model: Model) -> Document:
     encoder, schema = model.encoder, model.encoder.schema
-    are_few = len(model.weights.slot) <= limits.HASHED_LEVELS and not any(map(_is_long, encoder.levels.values()))
+    are_few = _slot_weights(model.weights) <= limits.HASHED_LEVELS and not any(map(_is_long, encoder.levels.values()))
     return {
         "family": {"name": model.family.name, "link": model.family.link, "parameter": model.family.parameter},
         "target": _write_target(schema),
@@ -48,6 +51,10 @@ def write_model(model: Model) -> Document:
         "weights": {"source": model.source, **write_weights(model.weights, as_lists=are_few)},
         "training": _write_training(encoder),
     }
+
+
+def _slot_weights(weights: Linear | Classwise) -> int:
+    return sum(map(_slot_weights, weights.classes)) if isinstance(weights, Classwise) else len(weights.slot)
 
 
 def read_family(section: Document) -> Family:
@@ -77,8 +84,10 @@ def read_encoder(section: Document) -> Encoder:
     )
 
 
-def write_weights(weights: Linear, as_lists: bool = False) -> Document:
+def write_weights(weights: Linear | Classwise, as_lists: bool = False) -> Document:
     """Lists suit another program, but hashed slots and wide columns are too long for them."""
+    if isinstance(weights, Classwise):
+        return {"classes": [write_weights(of_class, as_lists) for of_class in weights.classes]}
     return {
         "intercept": number(weights.intercept),
         "numeric": numbers(weights.dense),
@@ -88,7 +97,14 @@ def write_weights(weights: Linear, as_lists: bool = False) -> Document:
     }
 
 
-def read_weights(document: Document) -> Linear:
+def read_weights(document: Document) -> Any:
+    """A `Linear`, or a `Classwise` if that was written."""
+    if "classes" in document:
+        return Classwise([_read_linear(of_class) for of_class in document["classes"]])
+    return _read_linear(document)
+
+
+def _read_linear(document: Document) -> Linear:
     dense = array(document["numeric"])
     return Linear(
         intercept=float(document["intercept"]),
@@ -103,6 +119,7 @@ def _write_target(schema: Schema) -> Document:
     classes = None
     if schema.labels is not None:
         classes = {**schema.labels.summary(), "met": schema.labels.names, "keeps_case": schema.labels.keeps_case}
+        classes["open"] = schema.labels.is_open
     return {"expression": schema.response, "classes": classes}
 
 
@@ -194,6 +211,7 @@ def _write_training(encoder: Encoder) -> Document:
         "intercept": schema.intercept,
         "has_classes": schema.has_classes,
         "positive": schema.positive,
+        "may_be_softmax": schema.may_be_softmax,
         "left_out": [{"name": name, "reason": reason} for name, reason in schema.left_out.items()],
         "leading_columns": schema.leading_columns,
         "slot_count": encoder.layout.slot_count,
@@ -207,10 +225,11 @@ def _read_schema(section: Document) -> Schema:
     training, words, classes = section["training"], section["words"], section["target"]["classes"]
     columns = section["columns"]
     orders = {column["name"]: column["order"] for column in columns if column["order"]}
-    labels = None
+    labels, is_softmax = None, read_family(section).is_multiclass
     if classes is not None:
         order = orders.get(section["target"]["expression"], [])
         labels = Labels(training["positive"], classes["met"], order=order, keeps_case=classes["keeps_case"])
+        labels.is_open, labels.is_softmax = classes.get("open", False), is_softmax
     return Schema(
         response=section["target"]["expression"],
         recipes=[
@@ -243,6 +262,8 @@ def _read_schema(section: Document) -> Schema:
         meaningful={column["name"]: column["level_words"] for column in section["columns"] if column["level_words"]},
         left_out={entry["name"]: entry["reason"] for entry in training["left_out"]},
         labels=labels,
+        is_softmax=is_softmax,
+        may_be_softmax=training.get("may_be_softmax", False) and not is_softmax,
         orders=orders,
         code_widths={column["name"]: column["code_width"] for column in columns if column["code_width"]},
         sparse=section.get("sparse_terms") is not None,

@@ -97,15 +97,21 @@ def _verdict(low: float | None, high: float | None, is_cost: bool) -> str:
     return "better" if is_lower == is_cost else "worse"
 
 
+def _constant_line(report: dict[str, Any]) -> str:
+    constant, path = report["constant"]["prediction"], report["models"][0]["path"]
+    if isinstance(constant, dict):
+        return f"The constant gives each class its share of the training rows of {path}"
+    name = words.constant_name(report)
+    scaled = ", times each row's exposure" if name == "rate" else ""
+    return f"The constant is {number(constant, 5)}, the training {name} of {path}{scaled}"
+
+
 def _remarks(report: dict[str, Any]) -> list[str]:
     first, *others = report["models"]
     lines = []
     if any(found["errors"] == "batch means" for other in others for found in other["difference"].values()):
         lines.append("* By batch means, which allow for neighbouring rows being alike")
-    constant = number(report["constant"]["prediction"], 5)
-    name = words.constant_name(report)
-    scaled = ", times each row's exposure" if name == "rate" else ""
-    lines.append(f"The constant is {constant}, the training {name} of {first['path']}{scaled}")
+    lines.append(_constant_line(report))
     if weight := report["weight"]:
         if weight["used"]:
             lines.append(f"Rows are weighted by {weight['column']}")

@@ -25,7 +25,11 @@ def judge(
 ) -> Judged:
     """The part of the work that needs no other rows, so any worker can do it."""
     rivals = [*predictions, constants]
-    scores = [switch.losses(family, targets, predicted) for predicted in rivals]
+    return summed([switch.losses(family, targets, predicted) for predicted in rivals], targets, weights, predictions)
+
+
+def summed(scores: list[np.ndarray], targets: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> Judged:
+    """`scores` has the rows' losses and second scores, for each model and then the constant."""
     with np.errstate(all="ignore"):
         sums = np.array([np.einsum("sr,r->s", of_rival, weights) for of_rival in scores])
         contrasts = np.array([scores[0] - of_other for of_other in scores[1:-1]])

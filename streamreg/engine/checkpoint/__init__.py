@@ -1,9 +1,11 @@
 """A run's state to and from the model file. Each key is written out by name, so classes may change freely."""
 
+from typing import Any
+
 from streamreg.core.atomic import PathLike
 from streamreg.core.checks import require
 from streamreg.core.tally import Tally
-from streamreg.engine.checkpoint import exact, online, position, screen
+from streamreg.engine.checkpoint import exact, online, position, screen, softmax
 from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
@@ -33,6 +35,7 @@ def load(path: PathLike) -> State:
 
 def _write_state(state: State) -> Document:
     tally = state.tally
+    fits: Any = softmax if state.family.is_multiclass else exact
     return {
         "settings": {name: getattr(state.settings, name) for name in _SETTINGS},
         "rows": {
@@ -50,9 +53,9 @@ def _write_state(state: State) -> Document:
         "live": state.live,
         "ended": state.ended,
         "online": state.online and online.write(state.online, keep_targets=not state.ended),
-        "reference": state.reference and exact.write_reference(state.reference),
+        "reference": state.reference and fits.write_reference(state.reference),
         "folds": [exact.write_moments(fold) for fold in state.folds],
-        "solution": state.solution and exact.write_solution(state.solution),
+        "solution": state.solution and fits.write_solution(state.solution),
     }
 
 
@@ -83,8 +86,15 @@ def _read_state(model: Document, checkpoint: Document) -> State:
     state.encoder.schema.like_codes = list(checkpoint.get("like_codes", []))
     if checkpoint["online"] is not None:
         state.online = online.read(checkpoint["online"], state)
-    if checkpoint["reference"] is not None:
-        state.reference = exact.read_reference(checkpoint["reference"], family, settings.half_life)
-    if checkpoint["solution"] is not None:
-        state.solution = exact.read_solution(checkpoint["solution"], family)
+    _read_fits(checkpoint["reference"], checkpoint["solution"], state)
     return state
+
+
+def _read_fits(reference: Any, solution: Any, state: State) -> None:
+    family, half_life = state.family, state.settings.half_life
+    if family.is_multiclass:
+        state.reference = reference and softmax.read_reference(reference, half_life, state.classes)
+        state.solution = solution and softmax.read_solution(solution, state.classes())
+    else:
+        state.reference = reference and exact.read_reference(reference, family, half_life)
+        state.solution = solution and exact.read_solution(solution, family)

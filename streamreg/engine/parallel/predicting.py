@@ -1,5 +1,6 @@
 """`predict`: streamed, with one output row for each input row."""
 
+import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.core.block import Block
+from streamreg.core.classwise import Classes
 from streamreg.core.errors import StreamregError, check_level, excerpt, suggestion
 from streamreg.engine import outputs
 from streamreg.engine.decoding import Decoder, Purpose
@@ -28,6 +30,8 @@ from streamreg.sources.position import Position
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class Predicted(NamedTuple):
@@ -85,6 +89,19 @@ def bounds_for(state: State, model: Model, level: float) -> Bounds:
     return ConformalBounds(*state.online.holdout.error_quantiles(state.online.metrics.rows, errors, level))
 
 
+def class_columns(classes: Classes, probabilities: np.ndarray, absent: np.ndarray | None = None) -> dict[str, pa.Array]:
+    """The likeliest class, and the probability of each in sort order. Labels that are whole numbers stay numbers."""
+    labels, ordered = [classes.names[index] for index in classes.order], probabilities[classes.order]
+    lacks_answer = ~np.isfinite(ordered).all(axis=0)
+    if absent is not None:
+        lacks_answer |= absent
+    values = pa.array(list(map(int, labels)) if all(map(_INTEGER.fullmatch, labels)) else labels)
+    columns = {"prediction": values.take(pa.array(ordered.argmax(axis=0), mask=lacks_answer))}
+    return columns | {
+        f"p[{label}]": outputs.floats(row, lacks_answer) for label, row in zip(labels, ordered, strict=True)
+    }
+
+
 @dataclass
 class Predictor:
     model: Model
@@ -98,21 +115,32 @@ class Predictor:
             )
 
     def _own_names(self) -> list[str]:
-        return ["prediction"] if self.bounds is None else ["prediction", "lower", "upper"]
+        return list(self._no_rows())
+
+    def _no_rows(self) -> dict[str, pa.Array]:
+        if (classes := self.model.classes) is not None:
+            return class_columns(classes, np.empty((len(classes.names), 0)))
+        names = ["prediction"] if self.bounds is None else ["prediction", "lower", "upper"]
+        return dict.fromkeys(names, outputs.floats(np.empty(0)))
 
     def predict_piece(self, decoder: Decoder, piece: Piece) -> Predicted | None:
         if (decoded := decoder.decode_to_predict(piece, self.model.encoder)) is None:
             return None
         (block, parsed), unknowns = decoded
+        columns = self._columns(block, parsed.unreadable)
+        return Predicted(parsed.kept | columns, sum(parsed.tally.skipped.values()), unknowns)
+
+    def _columns(self, block: Block, unreadable: np.ndarray | None) -> dict[str, pa.Array]:
         predictions = self.model.predict(block)
+        if (classes := self.model.classes) is not None:
+            return class_columns(classes, predictions, unreadable)
         if block.offsets is not None:
             predictions[block.offsets == -np.inf] = 0.0  # no exposure
         values = {"prediction": predictions}
         if self.bounds is not None:
             below, above = self.bounds(block)
             values |= {"lower": predictions + below, "upper": predictions + above}
-        columns = {name: outputs.floats(column, parsed.unreadable) for name, column in values.items()}
-        return Predicted(parsed.kept | columns, sum(parsed.tally.skipped.values()), unknowns)
+        return {name: outputs.floats(column, unreadable) for name, column in values.items()}
 
     def predict(self, reader: Reader) -> Generator[Predicted, None, None]:
         """At least one result, which has no rows if the source has none."""
@@ -127,7 +155,7 @@ class Predictor:
                     yield predicted
         if is_empty:
             kept = dict.fromkeys(self.keep, pa.nulls(0, pa.string()))
-            yield Predicted(kept | dict.fromkeys(self._own_names(), outputs.floats(np.empty(0))), 0, Unknowns())
+            yield Predicted(kept | self._no_rows(), 0, Unknowns())
 
 
 def check_keys(source: Source, request: Request) -> None:

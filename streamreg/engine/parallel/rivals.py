@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.engine.state import State
@@ -16,7 +16,7 @@ from streamreg.sources.base import folded
 class Rival(NamedTuple):
     path: str | None  # None for a run in memory
     model: Model
-    constant: float  # the best one for the rows that it learned
+    constant: Any  # the best one for the rows that it learned: a number, or the share of each class
 
 
 def line_up(runs: Sequence[tuple[str | None, State]], weights: str | None, na: Sequence[str]) -> list[Rival]:
@@ -65,6 +65,8 @@ def _loss(family: Family) -> str:
     return f"--{family.parameter_name} {family.parameter:g}" if family.parameter_name else family.name
 
 
-def _classes(classes: dict[str, str | None]) -> str:
+def _classes(classes: dict[str, Any]) -> str:
+    if "labels" in classes:
+        return f"one of {len(classes['labels']):,} classes"
     positive, negative = (excerpt(classes[key]) if classes[key] else "another" for key in ("positive", "negative"))
     return f"{positive} against {negative}"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
 from streamreg.engine.decoding import JointDecoder
@@ -15,11 +16,12 @@ from streamreg.engine.parallel.predicting import check_keys
 from streamreg.engine.parallel.rivals import Rival
 from streamreg.engine.reader import Reader
 from streamreg.engine.summary import model_options, spell
+from streamreg.families import softmax
 from streamreg.features.schema import Schema
 from streamreg.features.unknowns import Unknowns
 from streamreg.model.model import Model
 from streamreg.monitor import words
-from streamreg.monitor.scorecard import Judged, Scorecard, judge
+from streamreg.monitor.scorecard import Judged, Scorecard, judge, summed
 from streamreg.sources.base import Piece, Source, folded
 from streamreg.sources.opening import leading
 from streamreg.sources.position import Position
@@ -36,12 +38,27 @@ class Scored(NamedTuple):
 @dataclass
 class Scorer:
     models: list[Model]
-    constant: float
+    constant: Any  # a number, or the share of each class
 
     def score_piece(self, decoder: JointDecoder, piece: Piece) -> Scored | None:
         if (decoded := decoder.decode(piece, [model.encoder for model in self.models])) is None:
             return None
         blocks, tally, unknowns = decoded
+        is_multiclass = self.models[0].family.is_multiclass
+        return Scored((self._judge_classes if is_multiclass else self._judge)(blocks, tally), tally, unknowns)
+
+    def _judge_classes(self, blocks: list[Block], tally: Tally) -> Judged:
+        """Each model numbers the classes in its own way."""
+        targets, weights = blocks[0].target, blocks[0].row_weights()
+        pairs = zip(self.models, blocks, strict=True)
+        scores = [softmax.row_scores(block.target, model.predict(block)) for model, block in pairs]
+        shares = np.broadcast_to(self.constant[:, None], (len(self.constant), len(targets)))
+        scores.append(softmax.row_scores(targets, shares))
+        is_finite = np.isfinite([losses for losses, _ in scores]).all(axis=0)
+        tally.skip(_OVERFLOW, int((~is_finite).sum()))
+        return summed([part[:, is_finite] for part in scores], targets[is_finite], weights[is_finite], np.empty(0))
+
+    def _judge(self, blocks: list[Block], tally: Tally) -> Judged:
         targets, weights = blocks[0].target, blocks[0].row_weights()
         predictions = np.array([model.predict(block) for model, block in zip(self.models, blocks, strict=True)])
         constants = np.full(len(targets), self.constant)
@@ -52,7 +69,7 @@ class Scorer:
             tally.skip(_OVERFLOW, int((~is_finite).sum()))
             targets, weights, constants = targets[is_finite], weights[is_finite], constants[is_finite]
             predictions = predictions.compress(is_finite, axis=1)
-        return Scored(judge(self.models[0].family, targets, weights, predictions, constants), tally, unknowns)
+        return judge(self.models[0].family, targets, weights, predictions, constants)
 
 
 @dataclass
@@ -110,6 +127,12 @@ def _check_used(tally: Tally, schema: Schema, source: Source) -> None:
         raise StreamregError(f"no row could be scored ({words.rows_line(tally.summary())}); {hint}")
 
 
+def _constant(rival: Rival) -> float | dict[str, float]:
+    if (classes := rival.model.classes) is None:
+        return rival.constant
+    return {classes.names[index]: float(rival.constant[index]) for index in classes.order}
+
+
 def _report(rivals: Sequence[Rival], totals: _Totals, weight_column: str | None) -> dict[str, Any]:
     card, first = totals.card, rivals[0]
     schema = first.model.encoder.schema
@@ -130,7 +153,7 @@ def _report(rivals: Sequence[Rival], totals: _Totals, weight_column: str | None)
         "metric": card.scores.metric,
         "weight": schema.weight and {"column": schema.weight, "used": weight_column is not None},
         "models": models,
-        "constant": {"prediction": first.constant, **card.of_constant()},
+        "constant": {"prediction": _constant(first), **card.of_constant()},
         "skipped_examples": totals.tally.examples,
     }
     return words.finite(report)

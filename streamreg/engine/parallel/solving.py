@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from streamreg.core import atomic, limits
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.engine import checkpoint, outputs
+from streamreg.engine.parallel import multiclass
 from streamreg.engine.parallel.summing import Passes, within_limit
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Job, Settings
@@ -34,7 +35,7 @@ def solve(reader: Reader, settings: Settings, job: Job) -> State:
             from streamreg.monitor.terminal import Progress
 
             terminal = stack.enter_context(Progress())
-        state = State(settings, reader.first_look(schema, patient=True))
+        state = State(settings, reader.first_look(schema, patient=True, every_class=True))
         # Tasks meet late keys on their own, and would not agree which are sparse. But each late column
         # has two terms, so that this many are refused first.
         state.encoder.schema.most_columns = len(state.encoder.schema.kinds) + limits.TERMS // 2
@@ -59,19 +60,23 @@ def _check_options(state: State, can_reread: bool) -> None:
         raise StreamregError("cv is not for the quantile model; give --l1 or --l2 a number")
     if family.name == "quantile" and unpenalised_only:
         raise StreamregError(f"{unpenalised_only[0]} is not for the quantile model, whose loss has no curvature")
+    if family.is_multiclass and unpenalised_only:
+        raise StreamregError(f"{unpenalised_only[0]} is not for the softmax model; leave it out")
     if unpenalised_only and (len(unpenalised_only) > 1 or settings.l1 or settings.l2):
         fit = "plain least squares" if family.is_quadratic else "a fit with no penalty"
         raise StreamregError(f"{unpenalised_only[-1]} is for {fit}; give it without the other options")
     if (settings.has_sandwich or not family.is_quadratic) and not can_reread:
         raise StreamregError("this fit reads its rows several times; give a file or a table, or use fit")
     if schema.labels is not None and len(schema.labels.names) < 2:
-        raise StreamregError(f"all rows of {excerpt(schema.target)} are of one class; a logistic model needs two")
+        raise StreamregError(f"all rows of {excerpt(schema.target)} are of one class; a classifier needs two")
 
 
 def _solve(state: State, reading: Passes) -> None:
     settings = state.settings
 
     def check(encoder: Encoder) -> None:
+        if state.family.is_multiclass:
+            multiclass.check_terms(state)
         if settings.best_subset is not None:
             solvers.check_subset(settings.best_subset, sum(not term.baseline for term in encoder.terms()))
 
@@ -93,6 +98,8 @@ def _fit(state: State, plain: Accumulator, reading: Passes) -> Solution:
     family, l1, l2 = state.family, state.settings.l1, state.settings.l2
     if family.is_quadratic:
         return solve_moments(state)
+    if family.is_multiclass:
+        return multiclass.solve(state, plain, reading)
     if not state.folds:
         return passes.solve(family, plain, reading.reweighed, l1, l2)
     parts, state.folds = state.folds, []  # only those of least squares are of use later

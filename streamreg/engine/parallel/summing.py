@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _TASK_BYTES, _TASK_PIECES = 24 << 20, 64
-_CHANGED = "the source has other rows than in the pass before; solve a copy that stays still"
+CHANGED = "the source has other rows than in the pass before; solve a copy that stays still"
 
 
 class Bundle(NamedTuple):
@@ -86,14 +86,14 @@ def sum_rows(blank: Sums, decoder: Decoder, bundle: Bundle) -> Sums:
             if len(sums.parts) == 1:
                 sums.parts[0].add(block)
                 continue
-            fold = _folds_of(parsed, first_row)
+            fold = folds_of(parsed, first_row)
             for k, part in enumerate(sums.parts):
                 part.add(block.take(fold == k))
         first_row += piece.rows or 0
     return sums
 
 
-def _folds_of(parsed: Parsed, first_row: int) -> np.ndarray:
+def folds_of(parsed: Parsed, first_row: int) -> np.ndarray:
     """Of the rows that are used. Those that are skipped keep their numbers."""
     fold = folds.assign(first_row, parsed.tally.read)
     return fold if parsed.rows is None else fold[parsed.rows]
@@ -106,7 +106,7 @@ def _revisited(encoder: Encoder, decoder: Decoder, bundle: Bundle) -> Iterator[t
         if (chunk := decoder.decode(piece, encoder)) is None:
             continue
         if chunk.block.slots.min(initial=0) < 0:  # a level that the first pass did not meet
-            raise StreamregError(_CHANGED)
+            raise StreamregError(CHANGED)
         yield chunk, first_row
         first_row += piece.rows or 0
 
@@ -125,7 +125,7 @@ def sum_folds(
 ) -> tuple[list[Accumulator], list[np.ndarray]]:
     moments, figures = [Accumulator() for _ in range(folds.FOLDS)], [np.zeros(1)] * folds.FOLDS
     for (block, parsed), first_row in _revisited(encoder, decoder, bundle):
-        for fold, (rows, more) in enumerate(reweigh(block, _folds_of(parsed, first_row))):
+        for fold, (rows, more) in enumerate(reweigh(block, folds_of(parsed, first_row))):
             moments[fold].add(rows)
             figures[fold] = figures[fold] + more
     return moments, figures
@@ -241,4 +241,4 @@ class Passes:
 
     def _check_rows(self, rows: float) -> None:
         if rows != self.state.tally.used:
-            raise StreamregError(_CHANGED)
+            raise StreamregError(CHANGED)

@@ -1,0 +1,1 @@
+"""The exact fit and the one-pass reference of a model of several classes."""
