@@ -168,7 +168,7 @@ def with_errors(
     fitted = _Fitted(family, solution.linear, solution.scale if family.is_robust else 1.0)
     system = System(plain if family.is_quadratic else read(fitted.curvatures)[0], False, plain=plain)
     fit = system.eliminate(0.0)
-    others = system.terms[system.absorbed :]
+    others = system.others
     wanted = [place for place, term in enumerate(others) if term.group not in effects]
     exponent = -system.target_unit - int(system.moments.exponents[CONSTANT])
     scores = score(Influence(fitted, _directions(system, fit, wanted), exponent, list(effects)))
@@ -178,7 +178,7 @@ def with_errors(
         raise StreamregError("all rows are in one cluster, and --cluster needs two or more")
     if clusters:
         slopes = {place + system.absorbed for place in wanted} - {system.constant}
-        freedom = rows - _parameters(solution.rank, scores, len(slopes.difference(fit.unidentified)))
+        freedom = rows - _parameters(solution.rank, scores, len(slopes.difference(fit.unidentified.tolist())))
         inflation = clusters / (clusters - 1) * (rows - 1)
     else:
         freedom, inflation = rows - solution.rank, rows
@@ -188,7 +188,7 @@ def with_errors(
     fit.root, fit.levels = np.zeros((len(root), len(others))), None
     fit.root[:, wanted] = root
     unwanted = np.setdiff1d(np.arange(len(others)), wanted) + system.absorbed
-    fit.unidentified = [*fit.unidentified, *unwanted.tolist()]
+    fit.unidentified = np.union1d(fit.unidentified, unwanted)
     return solvers.attach_errors(solution, system, fit, math.sqrt(inflation / freedom) if freedom > 0 else math.nan)
 
 

@@ -1,6 +1,7 @@
 """Cross-validation from one accumulator for each fold."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from streamreg.exact.solution import Solution
 from streamreg.exact.system import System
 
 FOLDS = 5
+_CELLS = 1 << 23  # weights held at a time
 _L2_STEPS = 111
 _L2_STEPS_WITH_L1 = 12  # fewer, since each takes a whole lasso path
 
@@ -67,8 +69,15 @@ def cross_validate(folds: list[Accumulator], l1: float | str, l2: float | str) -
         solvers.l2_grid(system, l2_steps) if l2 == "cv" else np.array([l2], float),
     )
     choice = search.choose(_MomentsJudge(folds), grid)
-    weights = search.largest_weights(system, system.descend(*choice.path))
+    weights = search.largest_weights(system, chain.from_iterable(_descend(system, *choice.path)))
     return search.conclude(solvers.solve(whole, choice.l1, choice.l2), choice, weights)
+
+
+def _descend(system: System, l1s: np.ndarray, l2s: np.ndarray) -> Iterator[np.ndarray]:
+    """The weights at these penalties, a few at a time if there are very many terms."""
+    step = max(_CELLS // max(system.size, 1), 1)
+    for start in range(0, len(l1s), step):
+        yield system.descend(l1s[start : start + step], l2s[start : start + step])
 
 
 class _MomentsJudge:
@@ -85,7 +94,7 @@ class _MomentsJudge:
         errors, total_weight = np.zeros(len(new)), sum(fold.weight for fold in self.folds)
         for held_out, others in zip(self.folds, complements(self.folds), strict=True):
             training = System(others, every_level=True)
-            models = [training.linear(weights) for weights in training.descend(l1s, l2s)]
-            errors += held_out.weight / total_weight * held_out.mse(*models)
+            parts = [held_out.mse(*map(training.linear, path)) for path in _descend(training, l1s, l2s)]
+            errors += held_out.weight / total_weight * np.concatenate(parts)
         self.known.update(zip(new, errors.tolist(), strict=True))
         return np.array([self.known[pair] for pair in pairs])

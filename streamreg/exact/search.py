@@ -1,10 +1,11 @@
 """The search for the penalties that predict held-out rows best. A `Judge` does the fitting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.core import limits
 from streamreg.core.errors import StreamregError
 from streamreg.core.terms import PenaltyPath
 from streamreg.exact.solution import Solution
@@ -83,11 +84,12 @@ def _widened(values: np.ndarray, best: int) -> np.ndarray:
     return np.concatenate([values, values[-1] / factors])
 
 
-def largest_weights(system: System, weights: np.ndarray) -> dict[str, list[float]]:
-    """Of a row of `weights` for each penalty, the terms that grow largest, as the penalty sees them."""
-    sizes = system.sizes(weights)
+def largest_weights(system: System, path: Iterable[np.ndarray]) -> dict[str, list[float]]:
+    """Of the weights at each penalty, the terms that grow largest, as the penalty sees them."""
+    first = system.absorbed if system.size > limits.TERMS else 0  # so many levels are left out
+    sizes = np.array([system.sizes(weights)[first:].copy() for weights in path])
     largest = np.argsort(-np.abs(sizes).max(axis=0))[:_PATH_TERMS]
-    return {system.terms[k].name: sizes[:, k].tolist() for k in largest if system.scales[k]}
+    return {system.terms[first + k].name: sizes[:, k].tolist() for k in largest if system.scales[first + k]}
 
 
 def attach_path(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.core import limits
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.linear import Linear
@@ -65,6 +66,14 @@ class _FoldStep:
     def _loss(self, rows: Block, model: Linear) -> float:
         with np.errstate(over="ignore", invalid="ignore"):
             return float(np.sum(rows.row_weights() * self.family.losses(rows.target, model.margins(rows), self.scale)))
+
+
+@dataclass
+class _Totals:
+    family: Family
+
+    def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
+        return block, self.family.totals(block)
 
 
 class _Quadratic(NamedTuple):
@@ -124,7 +133,8 @@ class _Training:
             for weights, l1, l2 in zip(path, *grid, strict=True)
         ]
         gains = np.maximum(errors[0] - errors[1:] + savings - 4e-16 * errors[0], 0.0)
-        return models, gains / (loss + 1e-9)  # under separation the loss itself goes to 0
+        unit = 0.0 if self.family.is_robust else self.family.loss_unit(newton.mean_target(self.plain))
+        return models, gains / (loss + 1e-9 * unit)  # under separation the loss itself goes to 0
 
 
 class _NewtonJudge:
@@ -203,17 +213,31 @@ def _pairs(penalties: Penalties) -> list[Pair]:
     return list(zip(penalties.l1.tolist(), penalties.l2.tolist(), strict=True))
 
 
+def _best_constant(family: Family, plain: Accumulator, read: Pass) -> Linear:
+    """The fit at the strongest penalty, where the search starts."""
+    if not plain.intercept:
+        return newton.constant(plain)
+    mean = newton.mean_target(plain)
+    if family.takes_offset:
+        _, totals = read(_Totals(family))
+        mean = family.null_fit(totals, mean, plain.weight).constant
+    return newton.constant(plain, family.start(mean))
+
+
 def cross_validate(
     family: Family, parts: list[Accumulator], read: Pass, read_folds: FoldPass, l1: float | str, l2: float | str
 ) -> Solution:
     """Solve with the penalties, among those marked "cv", that predict the held-out folds best."""
     folds.check(parts)
     plain = folds.combined(parts)
-    mean_target = float(plain.spreads()[0, 0])
-    start = newton.constant(plain, family.start(mean_target) if plain.intercept else 0.0)
-    judge = _NewtonJudge(family, parts, start, read_folds)
+    if plain.term_count > limits.VALIDATED_TERMS:
+        raise StreamregError(
+            f"cv takes at most {limits.VALIDATED_TERMS:,} terms for a {family.name} model, and there are "
+            f"{plain.term_count:,}; give --l2 a number"
+        )
+    judge = _NewtonJudge(family, parts, _best_constant(family, plain, read), read_folds)
     choice = search.choose(judge, judge.first_grid(l1, l2))
     solution = passes.solve(family, plain, read, choice.l1, choice.l2)
     system = System(plain, every_level=True)
-    weights = np.array([system.weights_of(judge.mean_model(pair)) for pair in _pairs(choice.path)])
+    weights = (system.weights_of(judge.mean_model(pair)) for pair in _pairs(choice.path))
     return search.conclude(solution, choice, search.largest_weights(system, weights))

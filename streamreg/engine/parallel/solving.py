@@ -55,10 +55,10 @@ def _check_options(state: State, can_reread: bool) -> None:
     unpenalised_only = [flag for flag, given in flags.items() if given]
     if flags["--best-subset"] and not family.is_quadratic:
         raise StreamregError(f"--best-subset is for linear models, and this one is {family.name}")
-    if family.name == "quantile" and settings.is_validated:
-        raise StreamregError("cv is not for the quantile model; give --l1 or --l2 a number")
-    if family.name == "quantile" and unpenalised_only:
-        raise StreamregError(f"{unpenalised_only[0]} is not for the quantile model, whose loss has no curvature")
+    if family.is_kinked and settings.is_validated:
+        raise StreamregError(f"cv is not for the {family.name} model; give --l1 or --l2 a number")
+    if family.is_kinked and unpenalised_only:
+        raise StreamregError(f"{unpenalised_only[0]} is not for the {family.name} model, whose loss has no curvature")
     if unpenalised_only and (len(unpenalised_only) > 1 or settings.l1 or settings.l2):
         fit = "plain least squares" if family.is_quadratic else "a fit with no penalty"
         raise StreamregError(f"{unpenalised_only[-1]} is for {fit}; give it without the other options")
@@ -104,14 +104,15 @@ def _with_sandwich(state: State, plain: Accumulator, reading: Passes) -> Solutio
     if state.settings.cluster:
         terms = sum(term.group not in effects for term in encoder.terms())
         clusters.check_before_fitting(reading.scores, state.tally.used, terms)
-    elif state.family.is_quadratic and plain.term_count <= limits.TERMS:  # the moments are quicker
+    elif state.family.is_quadratic:  # the moments are quicker
         return passes.robust_errors(plain, reading.reweighed)
     return clusters.with_errors(_fit(state, plain, reading), plain, reading.reweighed, reading.scores, effects)
 
 
 def _effects(encoder: Encoder) -> list[int]:
     """The categorical columns that came after | in the formula."""
-    return []
+    names = list(encoder.levels)
+    return [names.index(name) for name in encoder.absorbed()]
 
 
 def keep_moments(state: State, parts: list[Accumulator]) -> Accumulator:
