@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.checks import require
-from streamreg.engine.checkpoint import learner, position, softmax, waiting
+from streamreg.engine.checkpoint import learner, position, softmax_learner, waiting
 from streamreg.engine.checkpoint.exact import read_block, write_block
 from streamreg.engine.state import Epochs, Online, State
 from streamreg.families import LOGISTIC
@@ -73,7 +73,7 @@ _INTERVALS = {
 def write(online: Online, keep_targets: bool) -> Document:
     snapshots = zip(online.history.rows, online.history.weights, strict=True)
     return {
-        "learner": (softmax if isinstance(online.weights, SoftmaxWeights) else learner).write(online.weights),
+        "learner": (softmax_learner if isinstance(online.weights, SoftmaxWeights) else learner).write(online.weights),
         "metrics": _write_metrics(online.metrics, keep_targets),
         "drift": {
             **{name: number(online.drift.state[at]) for name, at in _DRIFT.items()},
@@ -99,7 +99,7 @@ def read(document: Document, state: State) -> Online:
     if isinstance(online.weights, SoftmaxWeights):
         blank = Online.start(state.settings, LOGISTIC, state.encoder.schema.intercept).weights
         assert isinstance(blank, Weights)
-        online.weights = softmax.read(document["learner"], blank)
+        online.weights = softmax_learner.read(document["learner"], blank)
     else:
         learner.read(document["learner"], online.weights)
     _read_metrics(document["metrics"], online.metrics)

@@ -108,9 +108,9 @@ class Loop:
         state = earlier_state(self.job, self.settings, self.reader)
         resumed = state is not None
         if state is None:
-            encoder = self.reader.first_look(self.schema, self.signal.has_come)
-            if self.job.predictions is not None and outputs.is_stream(self.job.predictions):
-                self.reader.find_classes(encoder.schema, self.signal.has_come)  # its header cannot be rewritten
+            # The header of a stream of predictions cannot be rewritten for a class that comes late.
+            is_final = self.job.predictions is not None and outputs.is_stream(self.job.predictions)
+            encoder = self.reader.first_look(self.schema, self.signal.has_come, every_class=is_final)
             state = State.for_learning(self.settings, encoder)
         state.live = is_feed
         if is_feed and not (resumed or self.schema.needs_rows):

@@ -45,6 +45,8 @@ class TypeCheck:
         schema.like_codes = inferred.like_codes  # only the summary reads it, so the workers are not disturbed
         decided = [name for name, kind in schema.kinds.items() if kind != UNKNOWN] + list(schema.left_out)
         differs = any(_type_of(inferred, name) != _type_of(schema, name) for name in decided)
+        if schema.labels is not None and inferred.labels is not None:
+            differs |= schema.labels.is_open != inferred.labels.is_open
         if schema.sparse or inferred.sparse:
             differs |= inferred.sparse != schema.sparse or inferred.kinds.keys() != schema.kinds.keys()
         return inferred if differs else None
