@@ -14,6 +14,9 @@ _LEAST_PROBABILITY = 1e-15
 
 @inline
 def _log_loss(y: float, probability: float) -> float:
+    if 0 < y < 1:
+        of_positives, of_negatives = max(probability, _LEAST_PROBABILITY), max(1 - probability, _LEAST_PROBABILITY)
+        return -y * math.log(of_positives) - (1 - y) * math.log(of_negatives)
     of_the_truth = y * probability + (1 - y) * (1 - probability)
     return -math.log(max(of_the_truth, _LEAST_PROBABILITY))
 
@@ -67,8 +70,8 @@ class Logistic(Family):
     ) -> tuple[float, ...]:
         base_rate = (mean * rows + 0.5) / (rows + 1)
         # The last class is a sure guess, which log-loss cannot judge, so its mistakes are counted.
-        last_is_wrong = 1.0 if y != last else 0.0
-        is_right = 1.0 if (prediction > 0.5) == (y > 0.5) else 0.0
+        last_is_wrong = 1 - y if last > 0.5 else y
+        is_right = y if prediction > 0.5 else 1 - y  # of a share, the part of its trials
         return _log_loss(y, prediction), _log_loss(y, base_rate), last_is_wrong, is_right
 
     def start(self, mean_target: float) -> float:
