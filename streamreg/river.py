@@ -1,5 +1,6 @@
 """The learners as River estimators, and our sources as River streams."""
 
+import inspect
 import math
 import struct
 from collections.abc import Hashable
@@ -13,16 +14,58 @@ from streamreg.api.rows import iter_rows
 from streamreg.core.arrays import floats, sample_weights, vector
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
-from streamreg.families import LINEAR, LOGISTIC
+from streamreg.core.linear import Linear
+from streamreg.families import LINEAR, LOGISTIC, gamma, poisson, quantile, tweedie
 from streamreg.families.base import Family
 from streamreg.families.linear import DEFAULT_RIDGE
 from streamreg.features.records import Record, RecordEncoder
-from streamreg.online.buffer import RowBuffer
+from streamreg.online.buffer import ClassRowBuffer, RowBuffer
+from streamreg.online.inputs import BAD_OFFSET, ClassIndex, as_offsets, check_targets, out_of_range
+from streamreg.online.learner import parameter_docs
+from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 
-__all__ = ["LMSRegressor", "LogisticSGDClassifier", "RidgeSGDRegressor", "iter_rows"]
+__all__ = [
+    "GammaSGDRegressor",
+    "LMSRegressor",
+    "LogisticSGDClassifier",
+    "PoissonSGDRegressor",
+    "QuantileSGDRegressor",
+    "RidgeSGDRegressor",
+    "SoftmaxSGDClassifier",
+    "TweedieSGDRegressor",
+    "iter_rows",
+]
 _NAN, _INF = math.nan, math.inf
 _CLASSES = {True: 1.0, False: 0.0, -1: 0.0, None: _NAN}
+_PARAMETERS = """
+    Parameters
+    ----------
+    lr
+        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
+        number gives the textbook step at that rate.
+    l1
+        The strength of the L1 penalty, which sets weak weights to zero.
+    l2
+        The strength of the L2 penalty, which shrinks all weights.
+    batch_size
+        How many rows pass between changes of the weights.
+    standardize
+        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
+    intercept
+        Whether to fit an intercept.
+    delay
+        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
+        follows drift only as closely as pays at that distance.
+"""
+_ATTRIBUTES = """
+    Attributes
+    ----------
+    weights
+        The coefficients by key, in the features' own units. A level's is named `key[level]`.
+    intercept_
+        The intercept.
+"""
 
 # pandas, Polars and Arrow are all optional, so their types cannot be named.
 Frame = Any
@@ -48,6 +91,12 @@ class _ColumnNames:
 
 class _Wrapper(base.Estimator):
     _family: Family = LINEAR
+
+    def __init_subclass__(cls) -> None:
+        """Each wrapper's docstring gets the parameters and attributes, ahead of its examples."""
+        summary, heading, examples = inspect.cleandoc(cls.__doc__ or "").partition("Examples\n")
+        sections = summary, parameter_docs(_PARAMETERS, cls._family), inspect.cleandoc(_ATTRIBUTES), heading + examples
+        cls.__doc__ = "\n\n".join(section.strip() for section in sections)
 
     def __init__(
         self,
@@ -112,31 +161,40 @@ class _Wrapper(base.Estimator):
             raise StreamregError(f"the target is {excerpt(y)}; a regressor needs a number") from None
 
     def _targets(self, y: Series, rows: int) -> np.ndarray:
-        return vector(y, rows, "y")
+        targets = vector(y, rows, "y")
+        check_targets(self._family, targets)
+        return targets
 
     def learn_many(self, X: Frame, y: Series, w: Series | float | None = None) -> None:
         """The same as `learn_one` on each row, in order."""
+        self._learn_many(X, y, w)
+
+    def _learn_many(self, X: Frame, y: Series, w: Series | float | None, offsets: np.ndarray | None = None) -> None:
         rows = len(X)
         weights = None
         if w is not None:
             weights = sample_weights(np.full(rows, float(w)) if np.ndim(w) == 0 else w, rows, "w")
-        self._run_many(X, self._targets(y, rows), weights)
+        self._run_many(X, self._targets(y, rows), weights, offsets)
 
-    def _run_many(self, X: Frame, y: np.ndarray, w: np.ndarray | None) -> np.ndarray:
+    def _run_many(self, X: Frame, y: np.ndarray, w: np.ndarray | None, offsets: np.ndarray | None) -> np.ndarray:
         matrix = self._matrix(X)
         if matrix is not None:
-            no_slots = np.empty((0, len(y)), np.int32)
-            return self._buffer.weights.learn(Block(matrix, no_slots, y, w))
+            return self._run_block(Block(matrix, np.empty((0, len(y)), np.int32), y, w, offsets=offsets))
         frame = nw.from_native(X, eager_only=True)
         predictions = np.empty(len(y))
         for i, x in enumerate(frame.iter_rows(named=True)):
+            self._buffer.offset[0] = 0.0 if offsets is None else offsets[i]
             predictions[i] = prediction = self._run(x, y[i], 1.0 if w is None else w[i])
             if math.isnan(prediction):
                 raise self._buffer.weights.diverged()
             if i == 0 and len(y) > 1 and self._matrix(X) is not None:  # the first row has named the columns
-                predictions[1:] = self._run_many(frame[1:].to_native(), y[1:], None if w is None else w[1:])
+                rest = [None if column is None else column[1:] for column in (w, offsets)]
+                predictions[1:] = self._run_many(frame[1:].to_native(), y[1:], *rest)
                 break
         return predictions
+
+    def _run_block(self, block: Block) -> np.ndarray:
+        return self._buffer.weights.learn(block)
 
     def _matrix(self, X: Frame) -> np.ndarray | None:
         """The frame's columns in the model's order, if they are all numbers that it knows as dense."""
@@ -159,8 +217,8 @@ class _Wrapper(base.Estimator):
         matrix[[columns[name] for name in names]] = values.T
         return matrix
 
-    def _predict_many(self, X: Frame) -> np.ndarray:
-        return self._run_many(X, np.full(len(X), _NAN), None)
+    def _predict_many(self, X: Frame, offsets: np.ndarray | None = None) -> np.ndarray:
+        return self._run_many(X, np.full(len(X), _NAN), None, offsets)
 
 
 def _is_pandas(X: Frame) -> bool:
@@ -174,7 +232,7 @@ def _series_like(X: Frame, values: np.ndarray) -> Series:
     return nw.new_series("prediction", values, backend=nw.get_native_namespace(X)).to_native()
 
 
-def _frame_like(X: Frame, columns: dict[bool, np.ndarray]) -> Frame:
+def _frame_like(X: Frame, columns: dict[Any, np.ndarray]) -> Frame:
     """A frame of the same library as X. Only pandas allows names that are not text."""
     if _is_pandas(X):
         return type(X)(columns, index=X.index)
@@ -184,32 +242,6 @@ def _frame_like(X: Frame, columns: dict[bool, np.ndarray]) -> Frame:
 
 class LMSRegressor(_Wrapper, base.Regressor):
     """Least mean squares that needs no scaler, encoder or learning rate.
-
-    Parameters
-    ----------
-    lr
-        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
-        number gives the textbook step at that rate.
-    l1
-        The strength of the L1 penalty, which sets weak weights to zero.
-    l2
-        The strength of the L2 penalty, which shrinks all weights.
-    batch_size
-        How many rows pass between changes of the weights.
-    standardize
-        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
-    intercept
-        Whether to fit an intercept.
-    delay
-        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
-        follows drift only as closely as pays at that distance.
-
-    Attributes
-    ----------
-    weights
-        The coefficients by key, in the features' own units. A level's is named `key[level]`.
-    intercept_
-        The intercept.
 
     Examples
     --------
@@ -231,32 +263,6 @@ class LMSRegressor(_Wrapper, base.Regressor):
 
 class RidgeSGDRegressor(LMSRegressor):
     """`LMSRegressor` with an L2 penalty by default.
-
-    Parameters
-    ----------
-    lr
-        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
-        number gives the textbook step at that rate.
-    l1
-        The strength of the L1 penalty, which sets weak weights to zero.
-    l2
-        The strength of the L2 penalty, which shrinks all weights. With 0, this is `LMSRegressor`.
-    batch_size
-        How many rows pass between changes of the weights.
-    standardize
-        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
-    intercept
-        Whether to fit an intercept.
-    delay
-        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
-        follows drift only as closely as pays at that distance.
-
-    Attributes
-    ----------
-    weights
-        The coefficients by key, in the features' own units. A level's is named `key[level]`.
-    intercept_
-        The intercept.
 
     Examples
     --------
@@ -282,34 +288,96 @@ class RidgeSGDRegressor(LMSRegressor):
         super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
 
 
+class QuantileSGDRegressor(LMSRegressor):
+    """Quantile regression, by the pinball loss."""
+
+    _family = quantile.FAMILY
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+        delay: int = 0,
+        *,
+        quantile: float = quantile.FAMILY.parameter,
+    ) -> None:
+        self.quantile = quantile
+        self._family = self._family.with_parameter(quantile)
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
+
+
+class _LogLinkRegressor(_Wrapper, base.Regressor):
+    """The prediction is exposure × exp(offset + intercept + x·w)."""
+
+    def _set_offset(self, offset: float, exposure: float) -> None:
+        if not (0 < exposure < _INF and abs(offset) < _INF):
+            raise StreamregError(BAD_OFFSET)
+        self._buffer.offset[0] = offset + math.log(exposure)
+
+    def learn_one(self, x: Record, y: Any, w: float = 1.0, *, offset: float = 0.0, exposure: float = 1.0) -> None:
+        """Learn the features `x` and the target `y`, with the weight `w`, at this `offset` and `exposure`."""
+        y = self._target(y)
+        if -_INF < y < self._family.target_range[0]:
+            raise out_of_range(self._family, y)
+        self._set_offset(offset, exposure)
+        super().learn_one(x, y, w)
+
+    def learn_many(
+        self, X: Frame, y: Series, w: Series | float | None = None, *, offset: Any = None, exposure: Any = None
+    ) -> None:
+        """The same as `learn_one` on each row, in order."""
+        self._learn_many(X, y, w, as_offsets(len(X), offset, exposure))
+
+    def predict_one(self, x: Record, *, offset: float = 0.0, exposure: float = 1.0) -> float:
+        self._set_offset(offset, exposure)
+        return self._run(x, _NAN, 1.0)
+
+    def predict_many(self, X: Frame, *, offset: Any = None, exposure: Any = None) -> Series:
+        return _series_like(X, self._predict_many(X, as_offsets(len(X), offset, exposure)))
+
+
+class PoissonSGDRegressor(_LogLinkRegressor):
+    """Poisson regression with the log link, for counts. Its methods take an `offset` and an `exposure`."""
+
+    _family = poisson.FAMILY
+
+
+class GammaSGDRegressor(_LogLinkRegressor):
+    """Gamma regression with the log link, for amounts above zero. Its methods take an `offset` and an `exposure`."""
+
+    _family = gamma.FAMILY
+
+
+class TweedieSGDRegressor(_LogLinkRegressor):
+    """Tweedie regression with the log link, for amounts or zeros. Its methods take an `offset` and an `exposure`."""
+
+    _family = tweedie.FAMILY
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+        delay: int = 0,
+        *,
+        power: float = tweedie.FAMILY.parameter,
+    ) -> None:
+        self.power = power
+        self._family = self._family.with_parameter(power)
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
+
+
 class LogisticSGDClassifier(_Wrapper, base.Classifier):
     """Logistic regression on the labels False and True, that needs no scaler, encoder or learning rate.
 
-    Parameters
-    ----------
-    lr
-        The learning rate. "auto" runs several rates side by side and mixes them as has predicted best. A positive
-        number gives the textbook step at that rate.
-    l1
-        The strength of the L1 penalty, which sets weak weights to zero.
-    l2
-        The strength of the L2 penalty, which shrinks all weights.
-    batch_size
-        How many rows pass between changes of the weights.
-    standardize
-        Whether a numeric `lr` steps on running z-scores, and penalties act at unit variance.
-    intercept
-        Whether to fit an intercept.
-    delay
-        How many rows are predicted before a row's label comes, as in `progressive_val_score(delay=...)`. "auto" then
-        follows drift only as closely as pays at that distance.
-
-    Attributes
-    ----------
-    weights
-        The coefficients by key, in the features' own units. A level's is named `key[level]`.
-    intercept_
-        The intercept.
+    A label between 0 and 1 is a proportion, and the weight is then the number of trials.
 
     Examples
     --------
@@ -327,6 +395,8 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
     def _target(self, y: Any) -> float:
         if y in _CLASSES:
             return _CLASSES[y]
+        if isinstance(y, float) and 0 < y < 1:
+            return y
         if str(y) in ("nan", "<NA>"):
             return _NAN
         raise StreamregError(f"the label is {excerpt(y)}; give True or False, or wrap this in OneVsRestClassifier")
@@ -335,7 +405,8 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
         labels = vector(y, rows, "y")
         unusual = labels * (labels * labels - 1)  # zero just for -1, 0 and 1, and quicker than np.isin
         if unusual.any():
-            for label in labels[unusual != 0]:
+            is_proportion = (labels > 0) & (labels < 1)
+            for label in labels[(unusual != 0) & ~is_proportion]:
                 self._target(label)  # raises unless it is missing
         return np.maximum(labels, 0)
 
@@ -352,3 +423,95 @@ class LogisticSGDClassifier(_Wrapper, base.Classifier):
 
     def predict_many(self, X: Frame) -> Series:
         return _series_like(X, self._predict_many(X) > 0.5)
+
+
+class SoftmaxSGDClassifier(_Wrapper, base.Classifier):
+    """Softmax regression on up to 1,000 labels, that needs no scaler, encoder or learning rate.
+
+    A class may first appear at any row. `weights` and `intercept_` have an entry for each label.
+
+    Examples
+    --------
+
+    >>> model = SoftmaxSGDClassifier()
+    >>> for i in range(300):
+    ...     model.learn_one({"size": i % 3}, ["small", "medium", "large"][i % 3])
+    >>> model.predict_one({"size": 2})
+    'large'
+
+    """
+
+    _family = LOGISTIC  # of each class's learner
+    _buffer: ClassRowBuffer
+
+    def __init__(
+        self,
+        lr: float | str = "auto",
+        l1: float = 0.0,
+        l2: float = 0.0,
+        batch_size: int = 1,
+        standardize: bool = True,
+        intercept: bool = True,
+        delay: int = 0,
+    ) -> None:
+        super().__init__(lr, l1, l2, batch_size, standardize, intercept, delay)
+        self._buffer = ClassRowBuffer(SoftmaxWeights.start(self._buffer.weights))
+        self._labels = ClassIndex()
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def _by_label(self) -> dict[Any, Linear]:
+        return dict(zip(self._labels.indices, self._buffer.softmax.linear().classes, strict=False))
+
+    @property
+    def weights(self) -> dict[Hashable, Any]:
+        return {label: self._encoder.coefficients(weights) for label, weights in self._by_label().items()}
+
+    coef_ = weights
+
+    @property
+    def intercept_(self) -> Any:
+        return {label: weights.intercept for label, weights in self._by_label().items()}
+
+    def _target(self, y: Any) -> float:
+        if y not in self._labels.indices and (y is None or (not isinstance(y, str) and str(y) in ("nan", "<NA>"))):
+            return _NAN
+        return float(self._labels.add(y))
+
+    def _targets(self, y: Series, rows: int) -> np.ndarray:
+        return vector([self._target(label) for label in np.asarray(y).tolist()], rows, "y")
+
+    def _run_block(self, block: Block) -> np.ndarray:
+        return self._buffer.softmax.learn(block)
+
+    def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
+        labels = self._labels.indices
+        if len(labels) < 2:
+            return dict.fromkeys(labels, 1.0)
+        self._run(x, _NAN, 1.0)
+        return dict(zip(labels, self._buffer.probabilities[0].tolist(), strict=False))
+
+    def _probabilities(self, X: Frame) -> np.ndarray:
+        """A column for each label."""
+        labels = self._labels.indices
+        found = np.ones((len(X), len(labels)))
+        if len(labels) > 1 and (matrix := self._matrix(X)) is not None:
+            block = Block(matrix, np.empty((0, len(X)), np.int32), np.full(len(X), _NAN))
+            self._buffer.softmax.learn(block, probabilities=found)
+            return found
+        for row, x in zip(found, nw.from_native(X, eager_only=True).iter_rows(named=True), strict=True):
+            chances = self.predict_proba_one(x)
+            row[:] = [chances.get(label, 0.0) for label in labels]
+        return found
+
+    def predict_proba_many(self, X: Frame) -> Frame:
+        return _frame_like(X, dict(zip(self._labels.indices, self._probabilities(X).T, strict=True)))
+
+    def predict_many(self, X: Frame) -> Series:
+        labels = list(self._labels.indices)
+        if not labels:
+            return _series_like(X, np.full(len(X), None))
+        is_of_one_kind = len(set(map(type, labels))) == 1
+        return _series_like(X, np.array(labels, None if is_of_one_kind else object)[self._probabilities(X).argmax(1)])

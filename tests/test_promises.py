@@ -15,7 +15,7 @@ from support import assert_same, frame_of, regression, table
 import streamreg as sr
 
 LOG_LINK = ["poisson", "gamma", "tweedie"]
-KINDS = ["lms", "ridge", "logistic", "huber", "quantile", "proportions", *LOG_LINK]
+KINDS = ["lms", "ridge", "logistic", "huber", "quantile", "proportions", "softmax", *LOG_LINK]
 MODELS = pytest.mark.parametrize("kind", KINDS)
 PER_MODEL = settings(max_examples=max(settings().max_examples // 3, 1))
 SEEDS = st.integers(0, 999)
@@ -25,6 +25,8 @@ def in_range(kind, y):
     """Any numbers, as targets of this kind of model."""
     if kind == "proportions":
         return np.round(np.arctan(y) / np.pi + 0.5, 1)
+    if kind == "softmax":
+        return np.where(np.isnan(y), None, np.array(["low", "middle", "high", "top"])[np.digitize(y, [-1, 1, 4])])
     if kind == "gamma":
         return np.maximum(abs(y), 0.125)
     return np.maximum(y, 0) if kind in LOG_LINK else y
@@ -56,7 +58,13 @@ def save(frame, path):
 
 def predictions(frame, folder, **options):
     sr.fit(frame, "y", predictions=folder / "p.parquet", overwrite=True, **options)
-    return pd.read_parquet(folder / "p.parquet")["prediction"].to_numpy()
+    written = pd.read_parquet(folder / "p.parquet")
+    return figures_of(written if options["model"] == "softmax" else written["prediction"])
+
+
+def figures_of(predicted):
+    """Of several classes, the probabilities."""
+    return np.asarray(predicted.drop(columns="prediction") if isinstance(predicted, pd.DataFrame) else predicted)
 
 
 @MODELS
@@ -93,6 +101,8 @@ def test_a_prediction_knows_nothing_of_its_own_or_later_targets(tmp_path_factory
     X, y = regression(200, 3, seed)
     y, folder = (y > 1.5) * 1.0, tmp_path_factory.mktemp("p")
     changed = np.where(np.arange(200) < row, y, 1 - y)
+    if kind == "softmax":
+        y[:3] = changed[:3] = [-2, 0, 1]  # the same classes, in the same order
     options = {"model": model_of(kind), "batch_size": batch_size, "lr": lr}
     one, two = (predictions(frame_of(X, in_range(kind, v)), folder, **options) for v in (y, changed))
     assert (one[: row + 1] == two[: row + 1]).all()
@@ -107,8 +117,10 @@ def test_units_and_offsets_change_no_prediction(tmp_path_factory, kind, seed, un
     np.testing.assert_allclose(*(predictions(f, folder, **model) for f in (frame, other)), atol=1e-7)
     one, two = (sr.fit(f, "y", **model) for f in (frame, other))
     for weights in "online", "reference":
-        np.testing.assert_allclose(one.predict(frame, weights=weights), two.predict(other, weights=weights), atol=1e-7)
-    assert two.reference.coef["a"] * unit == pytest.approx(one.reference.coef["a"], rel=1e-6)
+        found = one.predict(frame, weights=weights), two.predict(other, weights=weights)
+        np.testing.assert_allclose(*map(figures_of, found), atol=1e-7)
+    term = "low: a" if kind == "softmax" else "a"
+    assert two.reference.coef[term] * unit == pytest.approx(one.reference.coef[term], rel=1e-6)
 
 
 @MODELS

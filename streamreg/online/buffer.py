@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.core.block import address
 from streamreg.online import fields as f
+from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 
 # The buffer's floats: these three, then the dense values, then the amounts of the sparse terms.
@@ -25,6 +26,7 @@ class RowBuffer:
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
+        self.offset = np.zeros(1)  # of the next rows, if the family takes one
         self._allocate(weights.width, _SPARE_TERMS)
         self._bind(len(weights.levels))
 
@@ -87,8 +89,33 @@ class RowBuffer:
         call[f.AT_TARGET] = start + _FLOAT_BYTES * _TARGET
         call[f.AT_WEIGHTS] = start + _FLOAT_BYTES * _WEIGHT
         call[f.AT_OUT] = start + _FLOAT_BYTES * _PREDICTION
+        call[f.AT_OFFSETS] = address(self.offset) if self.weights.family.takes_offset else 0
         call[f.DIVERGED_AT] = -1
         self.step = self.weights.run
         self.dense_call = call
         self._sparse_call = call.copy()
         self._sparse_call[f.AT_STARTS] = address(self._starts)
+
+
+class ClassRowBuffer(RowBuffer):
+    """For softmax. After a row has run, `probabilities` has its prediction."""
+
+    def __init__(self, softmax: SoftmaxWeights) -> None:
+        self.softmax = softmax
+        self.probabilities = np.zeros((1, len(softmax.counts)))
+        super().__init__(softmax.lead)
+
+    def __reduce__(self) -> tuple[type, tuple[SoftmaxWeights]]:
+        return ClassRowBuffer, (self.softmax,)
+
+    def _bind(self, slot_count: int) -> None:
+        super()._bind(slot_count)
+        self.step = self._step
+
+    def _step(self, call: np.ndarray) -> float:
+        softmax, label = self.softmax, self._floats[_TARGET]
+        if label >= len(softmax.counts):
+            softmax.add_classes(int(label) + 1)
+        if self.probabilities.size != len(softmax.counts):
+            self.probabilities = np.zeros((1, len(softmax.counts)))
+        return softmax.run_row(call, self.probabilities)
