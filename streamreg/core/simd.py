@@ -95,6 +95,7 @@ like = _binary(lambda builder, a, _: a)  # the first argument, as a vector if th
 raised = _binary(lambda builder, *values: _call(builder, "llvm.pow", *values))
 fma = intrinsic(lambda typing, a, b, c: _lanewise(lambda builder, *v: _call(builder, "llvm.fma", *v), a, b, c))
 magnitude = intrinsic(lambda typing, a: _lanewise(lambda builder, v: _call(builder, "llvm.fabs", v), a))
+root = intrinsic(lambda typing, a: _lanewise(lambda builder, v: _call(builder, "llvm.sqrt", v), a))
 minus = intrinsic(lambda typing, a: _lanewise(ir.IRBuilder.fneg, a))
 
 

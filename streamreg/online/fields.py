@@ -86,9 +86,9 @@ RUNNING = SETTINGS + 16
     STRETCH,  # how many rows count as one in the rates, since each tells little
     STARTED,  # the value of ROWS from which predictions are worth judging
     POSITIVES,  # for the log link: the first targets above zero,
-    EXPOSURE,  # and that of the rows until then;
-    CURVATURE,  # its mean lately,
-    NEW_CURVATURE,  # and sums since the last target above zero;
+    EXPOSURE,  # and that of the rows until then
+    CURVATURE,  # its mean lately, or 0 unless the targets have proved to be counts, amounts or proportions,
+    NEW_CURVATURE,  # and sums since the last event
     NEW_WEIGHT,
     NOISE,  # the mean square of error over curvature
     LAST_LOSS,  # for a quantile: that of the base,

@@ -26,6 +26,7 @@ _STEADY, _FADING, _POWER, _SHARE, _BOOST, _BIAS, _BIAS_FADING = np.array(
 _WATCH_ROWS = 1500  # that the watch lane takes to follow a change
 _FLAT_CURVATURE, _FLAT_GAIN = 0.002, 0.12
 _PRIOR_COUNT = 4.0  # of each class, so that a long wait for the first of one does not count as rarity
+_QUANTILE_GAIN = 3.0  # a step by the sign alone is slow to mend a large error
 AVERAGING = 2.0  # the average weights row t by t, so it forgets the start
 
 
@@ -44,7 +45,7 @@ def blended(blend: Lanes, weights: Lanes) -> float:
 @inline
 def _flatness(head: Pointer) -> float:
     """A rare class leaves the loss nearly flat. The base must then step by the count of that class, not of the rows."""
-    if head[f.HAS_RESIDUALS] or head[f.IS_LOG_LINK]:
+    if head[f.HAS_RESIDUALS] or head[f.IS_LOG_LINK] or head[f.CURVATURE]:
         return 1.0
     mean_target = (head[f.TARGET_SUM] + _PRIOR_COUNT) / (head[f.ROWS] + 2 * _PRIOR_COUNT)
     curvature = switch.curvature(f.family_of(head), mean_target)
@@ -54,16 +55,16 @@ def _flatness(head: Pointer) -> float:
 @inline
 def _gain(head: Pointer, k: int) -> float:
     """The factor on a lane's rates: about the inverse of a usual curvature, or 0 until that is known."""
-    if head[f.IS_LOG_LINK]:
-        return 1 / head[f.CURVATURE] if head[f.CURVATURE] else 0.0
+    if head[f.CURVATURE]:
+        return 1 / head[f.CURVATURE]
     if head[f.LOSS_GAIN]:
-        return head[f.LOSS_GAIN] * head[f.LANE_LOSS + k]
-    return head[f.GAIN]
+        return _QUANTILE_GAIN * head[f.LOSS_GAIN] * head[f.LANE_LOSS + k]
+    return 0.0 if head[f.IS_LOG_LINK] else head[f.GAIN]
 
 
 @helper
 def set_rates(head: Pointer) -> None:
-    if head[f.IS_LOG_LINK]:
+    if head[f.CURVATURE]:
         head[f.STRETCH] = max(head[f.NOISE], 1.0)
     stretch = head[f.STRETCH]
     rows, norm = head[f.AGE] / stretch, head[f.NORM] + 1

@@ -134,10 +134,10 @@ class Learner(scikit.MetadataConsumer):
         block = self._block(X, as_targets(y), sample_weight, **known)
         check_targets(self.family, block.target)
         if "weights_" not in vars(self):
-            if name := self.family.parameter_name:
-                self.family = self.family.with_parameter(getattr(self, name))
+            name = self.family.parameter_name
+            family = self.family.with_parameter(getattr(self, name)) if name else self.family
             options = self.lr, self.l1, self.l2, self.batch_size, self.intercept, self.standardize, self.delay
-            self.weights_, self._names = Weights(self.family, *options), column_names(X)
+            self.weights_, self._names = Weights(family, *options), column_names(X)
             self._is_sparse = block.layout.slot_count > limits.RARE_COLUMNS
         self._ended = False
         for part in self._as_learned(block):
@@ -213,7 +213,7 @@ class Learner(scikit.MetadataConsumer):
         return self._predicted(X, Linear.margins)
 
     def _means(self, X: Any, **known: Any) -> np.ndarray:
-        return self._predicted(X, partial(switch.predict, self.family), **known)
+        return self._predicted(X, partial(switch.predict, self._fitted().family), **known)
 
     def _predicted(self, X: Any, apply: Callable[[Linear, Block], np.ndarray], **known: Any) -> np.ndarray:
         weights = self.linear()

@@ -1,18 +1,14 @@
-"""How the lanes learn counts and amounts, whose loss curves more as the mean grows.
-
-Rates are relative to the mean curvature, so the target's unit does not matter. Noise matters too, unlike in least
-squares: margins must not wander by much more than 1. So noisy rows, as of rare events, count as parts of one.
-"""
+"""How the lanes learn counts and amounts, whose loss curves more as the mean grows."""
 
 import math
 
 from streamreg.core.jit import helper, inline
-from streamreg.core.simd import Lanes, Pointer, clamp, exp, larger, like, never_inline, put, smaller
+from streamreg.core.simd import Lanes, Pointer, clamp, exp, larger, like, never_inline, put, root
 from streamreg.online import fields as f
+from streamreg.online.curvature import error_unit, follow_curvature
 
 _FIRST_POSITIVES = 5  # targets above zero, which set the intercept
 _WILD = 30.0  # times a usual error
-_MEMORY = 200.0  # rows, before the stretch
 _LARGEST_MARGIN = 300.0  # so that a product of two means is finite
 
 
@@ -28,8 +24,8 @@ def expansion(head: Pointer, y: float, margins: Lanes) -> tuple[Lanes, Lanes]:
     """Minus the gradient, bounded so that one wild target cannot wreck the weights, and the curvature."""
     means, factors = mean_and_factor(head, margins)
     curvatures = means * factors
-    bound = larger(curvatures, head[f.CURVATURE]) * (_WILD * head[f.STRETCH])
-    return smaller((y - means) * factors, bound), curvatures
+    usual_error = root(larger(curvatures, head[f.CURVATURE])) * (root(head[f.CURVATURE]) * error_unit(head))
+    return clamp((y - means) * factors, usual_error * (_WILD * head[f.STRETCH])), curvatures
 
 
 @inline
@@ -55,23 +51,6 @@ def start(head: Pointer, y: float, offset: float, lanes: Lanes) -> None:
         head[f.NEXT_REFRESH] = 0.0
 
 
-@inline
-def _follow(head: Pointer, y: float, weight: float, error: float, curvature: float) -> None:
-    """Keep the mean curvature, and the errors' mean square in that unit."""
-    if not head[f.CURVATURE]:
-        head[f.CURVATURE] = curvature
-    usual, stretch = head[f.CURVATURE], head[f.STRETCH]
-    memory = min(head[f.ROWS] + 2, _MEMORY * stretch)
-    head[f.NOISE] += (weight * min(abs(error) / usual, 10 * stretch) ** 2 - head[f.NOISE]) / memory
-    head[f.NEW_CURVATURE] += weight * min(curvature, _WILD * _WILD * usual)
-    head[f.NEW_WEIGHT] += weight
-    # If the rates grew in a spell of zeros, they would chase the mean down without end.
-    if y > 0:
-        share = min(head[f.NEW_WEIGHT] / memory, 0.5)
-        head[f.CURVATURE] += (head[f.NEW_CURVATURE] / head[f.NEW_WEIGHT] - usual) * share
-        head[f.NEW_CURVATURE] = head[f.NEW_WEIGHT] = 0.0
-
-
 @helper
 def pulls(head: Pointer, y: float, weight: float, margins: Lanes, mixed: float) -> tuple[Lanes, Lanes, float]:
     """Each lane's error and the curvature that damps its step, and the mix's residual in units of the margin.
@@ -80,7 +59,9 @@ def pulls(head: Pointer, y: float, weight: float, margins: Lanes, mixed: float) 
     close to log(y / mean), but never beyond it or beyond 2.
     """
     never_inline()
+    if not head[f.CURVATURE]:  # without an intercept, there was no start
+        head[f.CURVATURE] = head[f.NOISE] = 1.0
     error, curvature = expansion(head, y, mixed)
-    _follow(head, y, weight, error, curvature)
+    follow_curvature(head, weight, error, curvature, y > 0)
     errors, curvatures = expansion(head, y, margins)
     return errors, curvatures + errors * 0.5, error / (curvature * head[f.STRETCH] + error * 0.5)

@@ -30,6 +30,7 @@ from streamreg.core.simd import (
 from streamreg.families import switch
 from streamreg.online import fields as f
 from streamreg.online import log_link, pinball
+from streamreg.online.curvature import error_unit
 
 _CARRY = f.BASE
 _MEMORY = 10_000.0  # rows
@@ -52,8 +53,6 @@ def judge(
     family, base, inverse = f.family_of(head), lane(margins, f.BASE), 1.0
     if head[f.IS_LOG_LINK]:
         error, curvature = log_link.expansion(head, y, margin)
-        gain = 1 / head[f.CURVATURE]
-        error, curvature, costs = error * gain, curvature * gain, costs * gain
     elif head[f.LOSS_GAIN]:
         error, gain = pinball.working_error(head, mix, y - margin)
         curvature, costs = 1.0, costs * gain
@@ -69,10 +68,14 @@ def judge(
         inverse = 1 / mix[f.UNIT]
         error = clamp(error * inverse, 1e100)
         wild = _WILD if head[f.ROBUST_THRESHOLD] == np.inf else _WILD_IF_ROBUST
-        if abs(error) > wild and not head[f.LOSS_GAIN]:
+        wild *= math.sqrt(head[f.STRETCH])  # the rarer side of a quantile is not wild
+        if abs(error) > wild:
             weight *= (wild / error) ** 2
     else:
         curvature = max(curvature, 0.1 * abs(error))  # far on the wrong side, a flat loss is about to bend
+        if head[f.CURVATURE]:
+            gain, inverse = 1 / head[f.CURVATURE], 1 / error_unit(head)
+            error, curvature, costs = error * gain * inverse, curvature * gain, costs * gain
 
     differences = clamp(with_lane(margins - base, _CARRY, residual * head[f.GAIN]) * inverse, 1e100)
     weighted = differences * (weight * curvature)
@@ -162,7 +165,7 @@ def _solve(head: Pointer, mix: Pointer, ridge: float, doubt: float) -> None:
     if not mix[f.NEW_JUDGED]:
         return
     _count_new_rows(head, mix)
-    has_dispersion = head[f.HAS_RESIDUALS] or head[f.IS_LOG_LINK]
+    has_dispersion = head[f.HAS_RESIDUALS] or head[f.CURVATURE]
     variance = mix[f.ERROR_SQUARES] / mix[f.JUDGED] + 1e-200 if has_dispersion else 1.0
     ridge *= variance
     gram, shares = shift(mix, f.GRAM), shift(mix, f.SHARES)

@@ -36,7 +36,7 @@ _WILD = 30.0  # times a usual error
 
 @inline
 def _errors_and_squares(head: Pointer, margins: Lanes, y: float, weight: float) -> tuple[Lanes, Lanes, Lanes]:
-    """Each lane's error, whose runs are summed, and two factors of the loss that stands for its square."""
+    """Each lane's error, whose runs are summed, and two factors of its square, or of the loss that stands for it."""
     if head[f.IS_LOG_LINK]:
         means, factors = log_link.mean_and_factor(head, margins)
         # With a factor of its own, a lane would gain by predicting too much.
@@ -55,6 +55,8 @@ def _errors_and_squares(head: Pointer, margins: Lanes, y: float, weight: float) 
         if not head[f.SPAN_ROWS]:
             head[f.SPAN_UNIT] = max(head[f.LASTING_MIX + f.UNIT], 1e-290)
         errors = clamp(errors * (1 / head[f.SPAN_UNIT]), 1e100)
+    elif head[f.CURVATURE]:
+        errors = errors * (1 / head[f.CURVATURE])
     return errors, errors, errors
 
 
@@ -83,7 +85,7 @@ def restart_if_outdated(call: Pointer) -> None:
     if head[f.SPAN_ROWS] < _LEAST_ROWS:
         return
     floor = 0.0 if head[f.HAS_RESIDUALS] else _LEAST_CLASS_ERROR * head[f.SPAN_ROWS]
-    if head[f.IS_LOG_LINK]:  # nor does one without a rare event
+    if head[f.CURVATURE]:  # nor does one without a rare event
         floor = 0.25 * (head[f.STRETCH] - 1) * head[f.SPAN_ROWS]
     best = f.BASE
     for k in range(WIDTH):
@@ -92,7 +94,7 @@ def restart_if_outdated(call: Pointer) -> None:
     squares = head[f.SPAN_SQUARES + best] + 1e-200
     correlation = max(head[f.RUN_SQUARES + best] / squares - 1, 0.0) / (_RUN_ROWS - 1)
     needed = _LEAST_RATIO + _RATIO_IF_CORRELATED * correlation
-    is_squared = head[f.IS_LOG_LINK] or (head[f.HAS_RESIDUALS] and not head[f.LOSS_GAIN])
+    is_squared = head[f.CURVATURE] or (head[f.HAS_RESIDUALS] and not head[f.LOSS_GAIN])
     if is_squared and _within_runs(head, f.BASE) > _RATIO_WITHIN_RUNS * _within_runs(head, best):
         needed = _LEAST_RATIO
     if head[f.L1] + head[f.L2] > 0 or head[f.HORIZON] > 0:  # a lane may win by shrinking less, or by being near

@@ -19,7 +19,7 @@ class OwnLossRegressor(Regressor):
         return self._loss(vector(y, len(predictions), "y"), predictions, np.ones(len(predictions)))
 
     def _loss(self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
-        losses, _ = switch.losses(self.family, y, predictions)
+        losses, _ = switch.losses(self.weights_.family, y, predictions)
         return float(np.average(losses[np.isfinite(y)], weights=weights[np.isfinite(y)]))
 
     def _best_constant(self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -61,7 +61,9 @@ class LogLinkRegressor(OwnLossRegressor):
 
     def _best_constant(self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         exposures = np.exp(offsets - offsets.max())
-        return exposures * np.average(y / exposures, weights=weights * exposures ** (2 - self.family.parameter))
+        return exposures * np.average(
+            y / exposures, weights=weights * exposures ** (2 - self.weights_.family.parameter)
+        )
 
 
 class PoissonSGD(LogLinkRegressor):
@@ -124,4 +126,4 @@ class QuantileSGD(OwnLossRegressor):
     def _best_constant(self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         order = np.argsort(y)
         below = np.cumsum(weights[order])
-        return np.full(len(y), y[order[np.searchsorted(below, self.family.parameter * below[-1])]])
+        return np.full(len(y), y[order[np.searchsorted(below, self.weights_.family.parameter * below[-1])]])

@@ -33,6 +33,7 @@ from streamreg.families import switch
 from streamreg.online import fields as f
 from streamreg.online import log_link, mixing, pinball
 from streamreg.online.algebra import Model, descend, latest_margins, margins_of, penalties_of, slot_rate, sparse_margin
+from streamreg.online.curvature import follow_curvature
 from streamreg.online.penalty import clock
 from streamreg.online.refresh import refresh
 from streamreg.online.residuals import error_bound, first_guess
@@ -219,8 +220,14 @@ def _lane_errors(model: Model, row: Row, y: float, w: float, margins: Lanes, ble
             put(head, f.BIAS, own - row.offset)
         means = switch.mean(family, own)
         errors, curvatures = switch.gradient(family, y, means), switch.curvature(family, means)
-        reach *= larger(curvatures, magnitude(errors) * 0.1)  # far on the wrong side, a flat loss is about to bend
-        residual = switch.gradient(family, y, switch.mean(family, mixed))
+        prediction = switch.mean(family, mixed)
+        residual, bend = switch.gradient(family, y, prediction), 0.1
+        if 0 < y < 1 or head[f.CURVATURE]:  # proportions, which may tell far more than a class does
+            curvature = max(switch.curvature(family, prediction), 1e-12)
+            follow_curvature(head, w, residual, curvature, 0 < y < 1 or abs(residual) > 0.5)
+            residual /= head[f.GAIN] * max(curvature * head[f.STRETCH], abs(residual) / 2)
+            bend = 0.5
+        reach *= larger(curvatures, magnitude(errors) * bend)  # far on the wrong side, a flat loss is about to bend
     if not model.batched:
         head[f.RESIDUAL] = residual
     # The implicit step: its size allows for the error that it removes, so it cannot overshoot.

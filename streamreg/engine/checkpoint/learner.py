@@ -36,7 +36,7 @@ _SCALARS = {
     "second_target": f.SECOND_TARGET,
     "gated": f.GATED,
 }
-# Only counts, amounts and quantiles change these, and format 1 has none of them.
+# Only counts, amounts, proportions and quantiles change these, and format 1 has none of them.
 _PACE = {
     "stretch": f.STRETCH,
     "started_at": f.STARTED,
