@@ -134,9 +134,9 @@ class Learner(scikit.MetadataConsumer):
         block = self._block(X, as_targets(y), sample_weight, **known)
         check_targets(self.family, block.target)
         if "weights_" not in vars(self):
-            if name := self.family.parameter_name:
-                self.family = self.family.with_parameter(getattr(self, name))
-            self.weights_, self._names = self._new_weights(self.family), column_names(X)
+            name = self.family.parameter_name
+            family = self.family.with_parameter(getattr(self, name)) if name else self.family
+            self.weights_, self._names = self._new_weights(family), column_names(X)
             self._is_sparse = block.layout.slot_count > limits.RARE_COLUMNS
         self._ended = False
         for part in self._as_learned(block):
@@ -215,7 +215,7 @@ class Learner(scikit.MetadataConsumer):
         return self._predicted(X, Linear.margins)
 
     def _means(self, X: Any, **known: Any) -> np.ndarray:
-        return self._predicted(X, partial(switch.predict, self.family), **known)
+        return self._predicted(X, partial(switch.predict, self._fitted().family), **known)
 
     def _predicted(self, X: Any, apply: Callable[[Linear, Block], np.ndarray], **known: Any) -> np.ndarray:
         weights = self.linear()
