@@ -80,7 +80,8 @@ class ColumnLevels:
             found[new] = self._add(
                 taken(others, new), taken(forms, new), layout, lambda place: may_widen(int(places[new[place]]))
             )
-            is_respelt = (found != NO_SLOT) & (self.table.find(others) == NO_SLOT)
+            if forms is not others:  # a level may be new in two spellings
+                is_respelt = (found != NO_SLOT) & (self.table.find(others) == NO_SLOT)
         if layout is not None and is_respelt.any() and len(self.spellings) < _LISTED_SPELLINGS:
             spellings = [*self.spellings, *taken(others, np.flatnonzero(is_respelt)).to_pylist()]
             self.spellings = list(dict.fromkeys(spellings))[:_LISTED_SPELLINGS]
@@ -158,7 +159,7 @@ class ColumnLevels:
         return list(zip(spellings, taken(self.table.names(), entries).to_pylist(), strict=True))
 
     def possible_twins(self) -> dict[str, None]:
-        """The names that have a letter case, with those that are their upper or lower case, in order of arrival."""
+        """The names whose upper or lower case is another level, and those levels, in order of arrival."""
         names = self.table.names()
         slots = []
         for in_bulk, singly in (pc.ascii_upper, str.upper), (pc.ascii_lower, str.lower):

@@ -78,9 +78,13 @@ def level_order(
     is_present = cells.view(pc.binary_length(levels), np.int64, 0) > 0
     present, missing = np.flatnonzero(is_present), np.flatnonzero(~is_present)
     parts = _parts(taken(levels, present), len(factors))
-    ranks = [_ranks(part, factor, schema.declared_order(factor)) for part, factor in zip(parts, factors, strict=True)]
+    if len(factors) == 1:
+        order = _factor_order(schema, factors[0], parts[0])
+        ranks = [_inverse(order)]
+    else:
+        ranks = [_ranks(schema, factor, part) for factor, part in zip(factors, parts, strict=True)]
+        order = np.lexsort(ranks[::-1])
 
-    order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
     baseline = np.zeros(len(levels), bool)
     for i in contrasted:
         baseline[: len(order)] |= ranks[i][order] == 0
@@ -90,22 +94,30 @@ def level_order(
     return LevelOrder(np.concatenate([present[order], missing]), baseline)
 
 
-def _ranks(parts: pa.Array, factor: Factor, declared: list[str]) -> np.ndarray:
-    """The rank of each part among the factor's levels: its base, those in the `declared` order, and then the others.
+def _ranks(schema: Schema, factor: Factor, parts: pa.Array) -> np.ndarray:
+    """The rank of each of these parts of levels among the factor's own levels."""
+    encoded = parts.dictionary_encode()
+    return _inverse(_factor_order(schema, factor, encoded.dictionary))[cells.view(encoded.indices, np.int32, 0)]
+
+
+def _inverse(order: np.ndarray) -> np.ndarray:
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
+def _factor_order(schema: Schema, factor: Factor, names: pa.Array) -> np.ndarray:
+    """The places of its base, of the levels with a declared order, and then of the others.
 
     Those are sorted as numbers if all are numbers, and otherwise as text. Until a base is met, the first stands in.
     """
-    encoded = parts.dictionary_encode()
-    names = encoded.dictionary
     order = _sort_order(names)
-    if declared:
+    if declared := schema.declared_order(factor):
         declared_ranks = cells.view(pc.index_in(names, large_strings(declared)), np.int32, len(declared))
         order = order[np.argsort(declared_ranks[order], kind="stable")]
     if "base" in factor.options and (base := _place_of_base(factor.options["base"], names)) is not None:
         order = np.append(base, order[order != base])
-    ranks = np.empty(len(names), np.int64)
-    ranks[order] = np.arange(len(names))
-    return ranks[cells.view(encoded.indices, np.int32, 0)]
+    return order
 
 
 def _sort_order(names: pa.Array) -> np.ndarray:
