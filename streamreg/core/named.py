@@ -1,21 +1,86 @@
-"""Values by name, in arrays: a dict of millions of levels would take seconds and gigabytes."""
+"""Names, and values by name, in arrays: a dict of millions of levels would take seconds and gigabytes."""
 
-from collections.abc import ItemsView, Iterator, Mapping, ValuesView
-from typing import TYPE_CHECKING, Any
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+from streamreg.core.jit import kernel
 
 _STEP = 1 << 16  # names that become Python strings at a time
 _SCANS = 8  # look-ups by a scan of the names, before an index pays
 
 
-class NamedValues(Mapping[str, float]):
-    """A mapping that cannot be changed. `names` are Arrow large strings, in the order of `array`."""
+@dataclass(frozen=True, eq=False)
+class Names:
+    """Name k is `utf8[starts[k] : starts[k + 1]]`, and `utf8` holds nothing else."""
 
-    def __init__(self, names: "pa.Array", array: np.ndarray) -> None:
+    starts: np.ndarray
+    utf8: np.ndarray
+
+    @classmethod
+    def of(cls, words: Iterable[str]) -> "Names":
+        encoded = [word.encode(errors="replace") for word in words]
+        return cls(np.cumsum([0, *map(len, encoded)], dtype=np.int64), np.frombuffer(b"".join(encoded), np.uint8))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Names"]) -> "Names":
+        lengths = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
+        return cls(np.cumsum(lengths, dtype=np.int64), np.concatenate([part.utf8 for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, place: int) -> str:
+        return self.utf8[self.starts[place] : self.starts[place + 1]].tobytes().decode()
+
+    def __iter__(self) -> Iterator[str]:
+        for first in range(0, len(self), _STEP):
+            starts = self.starts[first : first + _STEP + 1]
+            text = self.utf8[starts[0] : starts[-1]].tobytes()
+            yield from [text[start:end].decode() for start, end in pairwise((starts - starts[0]).tolist())]
+
+    def take(self, places: np.ndarray) -> "Names":
+        sources = self.starts[:-1][places]
+        starts = np.append(0, np.cumsum(self.starts[1:][places] - sources))
+        return Names(starts, _gathered(_read_only(self.utf8), sources, starts))
+
+    def fingerprints(self) -> np.ndarray:
+        """Equal for equal names, and seldom for others."""
+        return _fingerprints(_read_only(self.starts), _read_only(self.utf8))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """So that kernels meet one type."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _gathered(utf8: np.ndarray, sources: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    out = np.empty(starts[-1], np.uint8)
+    for i in range(len(sources)):
+        for k in range(starts[i + 1] - starts[i]):
+            out[starts[i] + k] = utf8[sources[i] + k]
+    return out
+
+
+@kernel
+def _fingerprints(starts: np.ndarray, utf8: np.ndarray) -> np.ndarray:
+    out = np.zeros(len(starts) - 1, np.int64)
+    for i in range(len(out)):
+        for k in range(starts[i], starts[i + 1]):
+            out[i] = (out[i] ^ utf8[k]) * 0x100000001B3  # the step of FNV-1a
+    return out
+
+
+class NamedValues(Mapping[str, float]):
+    """A mapping that cannot be changed. `names` are in the order of `array`."""
+
+    def __init__(self, names: Names, array: np.ndarray) -> None:
         self.names, self.array = names, array
         self._places: dict[str, int] | None = None
         self._scans = 0
@@ -27,19 +92,22 @@ class NamedValues(Mapping[str, float]):
         return len(self.array)
 
     def __iter__(self) -> Iterator[str]:
-        for start in range(0, len(self), _STEP):
-            yield from self.names[start : start + _STEP].to_pylist()
+        return iter(self.names)
 
     def __getitem__(self, name: str) -> float:
         if self._scans < _SCANS and isinstance(name, str):
             self._scans += 1
-            place = self.names.index(large_strings([name])[0]).as_py()
-            if place < 0:
-                raise KeyError(name)
-            return float(self.array[place])
+            return self.around(Names.of([name]))[name]
         if self._places is None:
             self._places = dict(zip(self, range(len(self)), strict=True))
         return float(self.array[self._places[name]])
+
+    def around(self, names: Names) -> dict[str, float]:
+        """A dict that has those of these names that are here, and seldom any other."""
+        own, wanted = self.names.fingerprints(), np.sort(names.fingerprints())
+        nearest = np.append(wanted, 0)[np.searchsorted(wanted, own)]
+        places = np.flatnonzero(nearest == own)
+        return dict(zip(self.names.take(places), self.array[places].tolist(), strict=True))
 
     def values(self) -> ValuesView[float]:
         return _Values(self)
@@ -48,7 +116,7 @@ class NamedValues(Mapping[str, float]):
         return _Items(self)
 
     def __repr__(self) -> str:
-        first = dict(zip(self.names[:8].to_pylist(), self.array[:8].tolist(), strict=True))
+        first = {self.names[place]: value for place, value in enumerate(self.array[:8].tolist())}
         return f"<{len(self):,} values by name, starting with {first}>"
 
 
@@ -66,43 +134,8 @@ class _Items(ItemsView[str, float]):
         return zip(self._mapping, self._mapping.values(), strict=True)
 
 
-def selected(values: Mapping[str, float], names: "pa.Array") -> dict[str, float]:
+def selected(values: Mapping[str, float], names: Names) -> dict[str, float]:
     """The values of those of these names that have one, in their order."""
     if isinstance(values, NamedValues):
-        import pyarrow.compute as pc
-
-        places = pc.indices_nonzero(pc.is_in(values.names, names))
-        values = dict(
-            zip(values.names.take(places).to_pylist(), values.array[places.to_pylist()].tolist(), strict=True)
-        )
-    return {name: values[name] for name in names.to_pylist() if name in values}
-
-
-def large_strings(words: list[str]) -> "pa.Array":
-    """`pa.array` would import pandas, which takes longer than a small fit."""
-    encoded = [word.encode(errors="replace") for word in words]
-    starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    return from_buffers(starts, np.frombuffer(b"".join(encoded), np.uint8))
-
-
-def from_buffers(starts: np.ndarray, utf8: np.ndarray) -> "pa.Array":
-    """String k is `utf8[starts[k] : starts[k + 1]]`. Nothing is copied."""
-    import pyarrow as pa
-
-    return pa.LargeStringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(utf8))
-
-
-def buffers(names: "pa.Array") -> tuple[np.ndarray, np.ndarray]:
-    """The inverse of `from_buffers`. Both are read-only, so that kernels meet one type."""
-    _, offsets, data = names.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(names) + 1, 8 * names.offset) if len(names) else np.zeros(1, np.int64)
-    utf8 = np.frombuffer(data or b"", np.uint8, starts[-1])
-    starts.flags.writeable = utf8.flags.writeable = False
-    return starts, utf8
-
-
-def taken(names: "pa.Array", places: np.ndarray) -> "pa.Array":
-    import pyarrow as pa
-
-    indices = pa.py_buffer(np.ascontiguousarray(places, np.int64))
-    return names.take(pa.Array.from_buffers(pa.int64(), len(places), [None, indices]))
+        values = values.around(names)
+    return {name: values[name] for name in names if name in values}

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import Literal, TypedDict
 
 import numpy as np
 
-from streamreg.core.named import NamedValues, large_strings, taken
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from streamreg.core.named import NamedValues, Names
 
 
 @dataclass
@@ -29,7 +26,7 @@ class Term:
 class LevelTerms:
     """The terms of one categorical column, as arrays in the order of a table."""
 
-    names: "pa.Array"  # of large strings
+    names: Names
     slots: np.ndarray
     baseline: np.ndarray  # a mask of those that an unpenalised exact fit leaves out
     origin: str
@@ -41,10 +38,10 @@ class LevelTerms:
     def take(self, places: np.ndarray) -> "LevelTerms":
         """Those at these places, or under this mask."""
         places = np.flatnonzero(places) if places.dtype == bool else places
-        return replace(self, names=taken(self.names, places), slots=self.slots[places], baseline=self.baseline[places])
+        return replace(self, names=self.names.take(places), slots=self.slots[places], baseline=self.baseline[places])
 
     def listed(self) -> list[Term]:
-        parts = zip(self.names.to_pylist(), self.slots.tolist(), self.baseline.tolist(), strict=True)
+        parts = zip(self.names, self.slots.tolist(), self.baseline.tolist(), strict=True)
         return [Term(name, "slot", slot, self.origin, is_baseline, self.group) for name, slot, is_baseline in parts]
 
 
@@ -59,10 +56,8 @@ class Terms(list[Term]):
     def size(self) -> int:
         return len(self) + sum(map(len, self.wide))
 
-    def names(self) -> "pa.Array":
-        import pyarrow as pa
-
-        return pa.concat_arrays([large_strings([term.name for term in self]), *(levels.names for levels in self.wide)])
+    def names(self) -> Names:
+        return Names.joined([Names.of(term.name for term in self), *(levels.names for levels in self.wide)])
 
 
 def wide_levels(terms: Iterable[Term]) -> list[LevelTerms]:
@@ -81,7 +76,7 @@ def split_off(terms: list[Term], group: int) -> tuple[list[Term], LevelTerms]:
         if levels.group == group:
             return others, levels
     own = [term for term in terms if term.group == group]
-    names = large_strings([term.name for term in own])
+    names = Names.of(term.name for term in own)
     slots = np.array([term.position for term in own], np.int64)
     baseline = np.array([term.baseline for term in own], bool)
     return others, LevelTerms(names, slots, baseline, own[0].origin if own else "", group)
@@ -91,9 +86,7 @@ def by_name(listed: dict[str, float], wide: Sequence[tuple[LevelTerms, np.ndarra
     """These values, and then a value for each level of the wide columns. Without any, it is that dict."""
     if not wide:
         return listed
-    import pyarrow as pa
-
-    names = pa.concat_arrays([large_strings(list(listed)), *(levels.names for levels, _ in wide)])
+    names = Names.joined([Names.of(listed), *(levels.names for levels, _ in wide)])
     return NamedValues(names, np.concatenate([list(listed.values()), *(values for _, values in wide)]))
 
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from streamreg.core import limits
 from streamreg.core.block import Layout
-from streamreg.core.named import large_strings, taken
 from streamreg.features import casing, cells
 from streamreg.features.levels import NO_SLOT, rewritten
 from streamreg.features.name_table import NameTable, digests
+from streamreg.features.strings import large_strings, taken
 from streamreg.sources import spelling
 
 _LISTED_SPELLINGS = 100  # of a column, for the summary
@@ -23,7 +23,7 @@ _WORDLIKE = r"(^|\x1f)\D{3,}($|\x1f)"  # no other name has a form that its spell
 class ColumnLevels:
     """Past a limit, new levels share a fixed number of slots by their hash."""
 
-    table: NameTable  # slots by name; the first is that of the empty name, for rows without a level
+    slots: NameTable  # by name; the first is that of the empty name, for rows without a level
     hashed: int = -1  # the first shared slot, once there are any
     missing: int = 0  # rows
     case: str = casing.WORDS  # the rule for names that differ only in letter case
@@ -41,15 +41,15 @@ class ColumnLevels:
 
     def __len__(self) -> int:
         """The levels that have names, without "missing"."""
-        return len(self.table) - 1
+        return len(self.slots) - 1
 
     @property
     def missing_slot(self) -> int:
-        return int(self.table.values()[0])
+        return int(self.slots.values()[0])
 
     def copy(self) -> "ColumnLevels":
         forms = None if self._forms is None else self._forms.copy()
-        return replace(self, table=self.table.copy(), spellings=list(self.spellings), _forms=forms)
+        return replace(self, slots=self.slots.copy(), spellings=list(self.spellings), _forms=forms)
 
     def forms(self, names: pa.Array) -> pa.Array:
         """Texts that are equal for two names just when they are one level."""
@@ -68,7 +68,7 @@ class ColumnLevels:
 
         `may_widen` is asked once, with the place of the first name past the usual limit, whether naming goes on.
         """
-        slots = self.table.find(names)
+        slots = self.slots.find(names)
         if not len(places := np.flatnonzero(slots == NO_SLOT)):
             return slots
         others = taken(names, places)
@@ -81,7 +81,7 @@ class ColumnLevels:
                 taken(others, new), taken(forms, new), layout, lambda place: may_widen(int(places[new[place]]))
             )
             if forms is not others:  # a level may be new in two spellings
-                is_respelt = (found != NO_SLOT) & (self.table.find(others) == NO_SLOT)
+                is_respelt = (found != NO_SLOT) & (self.slots.find(others) == NO_SLOT)
         if layout is not None and is_respelt.any() and len(self.spellings) < _LISTED_SPELLINGS:
             spellings = [*self.spellings, *taken(others, np.flatnonzero(is_respelt)).to_pylist()]
             self.spellings = list(dict.fromkeys(spellings))[:_LISTED_SPELLINGS]
@@ -96,10 +96,10 @@ class ColumnLevels:
     def _find_forms(self, forms: pa.Array, are_names: bool) -> np.ndarray:
         if self._forms is None:
             made = NameTable()
-            self._enter_forms(made, self.table.names(), self.forms(self.table.names()), self.table.values())
+            self._enter_forms(made, self.slots.names(), self.forms(self.slots.names()), self.slots.values())
             self._forms = made
         slots = self._forms.find(forms) if len(self._forms) else np.full(len(forms), NO_SLOT, np.int32)
-        return slots if are_names else np.maximum(slots, self.table.find(forms))
+        return slots if are_names else np.maximum(slots, self.slots.find(forms))
 
     @staticmethod
     def _enter_forms(table: NameTable, names: pa.Array, forms: pa.Array, slots: np.ndarray) -> None:
@@ -117,7 +117,7 @@ class ColumnLevels:
         first_slot = layout.slot_count
         slots = first_slot + np.arange(len(kept))
         names = taken(names, kept)
-        self.table.add(names, slots)
+        self.slots.add(names, slots)
         self._enter_forms(self._forms, names, taken(forms, kept), slots)
         self._codes = None
         layout.slot_count += len(kept)
@@ -131,11 +131,11 @@ class ColumnLevels:
         is_format_1 = self.case == casing.LETTERS
         slots = np.full(len(names), NO_SLOT, np.int32)
         if self.case != casing.NEVER:
-            upper = self.table.find(_recased(names, pc.ascii_upper, str.upper))
-            lower = self.table.find(_recased(names, pc.ascii_lower, str.lower))
+            upper = self.slots.find(_recased(names, pc.ascii_upper, str.upper))
+            lower = self.slots.find(_recased(names, pc.ascii_lower, str.lower))
             is_clear = (upper == NO_SLOT) | (lower == NO_SLOT) | (upper == lower)
             if not is_format_1:  # Aa shows that aa is no spelling of AA
-                is_clear &= self.table.find(_recased(names, pc.ascii_capitalize, str.capitalize)) == NO_SLOT
+                is_clear &= self.slots.find(_recased(names, pc.ascii_capitalize, str.capitalize)) == NO_SLOT
             slots[is_clear] = np.maximum(upper, lower)[is_clear]
         places, codes = _codes_among(names)
         if len(places) and not is_format_1:
@@ -144,10 +144,10 @@ class ColumnLevels:
 
     def _slots_by_code(self) -> NameTable:
         if self._codes is None:
-            places, codes = _codes_among(self.table.names())
+            places, codes = _codes_among(self.slots.names())
             numbers, firsts = _distinct(codes)
             only = firsts[np.bincount(numbers) == 1]
-            self._codes = table_of(taken(codes, only), self.table.values()[places[only]])
+            self._codes = table_of(taken(codes, only), self.slots.values()[places[only]])
         return self._codes
 
     def merged(self) -> list[tuple[str, str]]:
@@ -155,19 +155,19 @@ class ColumnLevels:
         if not self.spellings:
             return []
         spellings = sorted(self.spellings)
-        entries = np.searchsorted(self.table.values(), self.find(large_strings(spellings), None))
-        return list(zip(spellings, taken(self.table.names(), entries).to_pylist(), strict=True))
+        entries = np.searchsorted(self.slots.values(), self.find(large_strings(spellings), None))
+        return list(zip(spellings, taken(self.slots.names(), entries).to_pylist(), strict=True))
 
     def possible_twins(self) -> dict[str, None]:
         """The names whose upper or lower case is another level, and those levels, in order of arrival."""
-        names = self.table.names()
+        names = self.slots.names()
         slots = []
         for in_bulk, singly in (pc.ascii_upper, str.upper), (pc.ascii_lower, str.lower):
             recased = _recased(names, in_bulk, singly)
             places = np.flatnonzero(spelling.flags(pc.not_equal(recased, names)))
-            twins = self.table.find(taken(recased, places))
-            slots += [twins[twins != NO_SLOT], self.table.values()[places[twins != NO_SLOT]]]
-        entries = np.searchsorted(self.table.values(), np.unique(np.concatenate(slots)))
+            twins = self.slots.find(taken(recased, places))
+            slots += [twins[twins != NO_SLOT], self.slots.values()[places[twins != NO_SLOT]]]
+        entries = np.searchsorted(self.slots.values(), np.unique(np.concatenate(slots)))
         return dict.fromkeys(taken(names, entries).to_pylist())
 
 

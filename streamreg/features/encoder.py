@@ -15,7 +15,6 @@ import pyarrow as pa
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout
 from streamreg.core.errors import StreamregError, excerpt
-from streamreg.core.named import large_strings, taken
 from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import Design, LevelTerms, Term, Terms, every_term
 from streamreg.features import casing, kinds
@@ -27,6 +26,7 @@ from streamreg.features.naming import dense_names, level_order, names_at_level, 
 from streamreg.features.parse import Parsed
 from streamreg.features.schema import Schema
 from streamreg.features.screen import Screen
+from streamreg.features.strings import as_names, large_strings, taken
 
 
 class Origin(NamedTuple):
@@ -146,7 +146,7 @@ class Encoder:
         row = int(np.argmax(parsed.levels[name].codes == code))
         for other in other_counts.keys() & parsed.levels.keys():
             levels = self.levels[other]
-            earlier = levels.table.names()[: counts[other] + 1]  # with "missing"
+            earlier = levels.slots.names()[: counts[other] + 1]  # with "missing"
             met = pa.concat_arrays([earlier, parsed.levels[other].take(np.arange(row + 1)).texts])
             if len(levels.forms(met).unique()) - 1 > limits.TERMS:
                 return False
@@ -242,7 +242,7 @@ class Encoder:
         """The categorical column of each slot, or -1 for a sparse term."""
         columns = np.full(self.layout.slot_count, -1, np.intp)
         for column, levels in enumerate(self.levels.values()):
-            columns[levels.table.values()] = column
+            columns[levels.slots.values()] = column
             if levels.hashed >= 0:
                 columns[levels.hashed : levels.hashed + limits.HASHED_LEVELS] = column
         return columns
@@ -272,7 +272,7 @@ class Encoder:
 
     def widest(self) -> str:
         """What brings the most terms, in words."""
-        sizes = {name: len(levels.table) for name, levels in self.levels.items()}
+        sizes = {name: len(levels.slots) for name, levels in self.levels.items()}
         if len(self.sparse.slots) > max([len(self.dense), *sizes.values()]):
             return f"the records' rare keys make at least {len(self.sparse.slots):,}"
         if max(sizes.values(), default=0) < len(self.dense):
@@ -344,7 +344,7 @@ class Encoder:
         slots = np.zeros(other.layout.slot_count, np.int64)
         for name, theirs in other.levels.items():
             ours = self.levels[name]
-            slots[theirs.table.values()] = ours.find(theirs.table.names(), self.layout)
+            slots[theirs.slots.values()] = ours.find(theirs.slots.names(), self.layout)
             ours.find(large_strings(theirs.spellings), self.layout)
             if max(ours.hashed, theirs.hashed) >= 0:
                 raise StreamregError(
@@ -395,18 +395,18 @@ class _TermList:
 
     def _add_slots(self, recipe: list[Factor], name: str, origin: str) -> None:
         levels, made = self.encoder.levels[name], self.encoder._level_terms
-        slots = levels.table.values()
+        slots = levels.slots.values()
         first = 0 if levels.missing else 1
         end = len(slots) if self.below is None else int(np.searchsorted(slots, np.int32(self.below)))
         key = first, end, self.has_constant, len(self.margins)
         if name in made and made[name][0] == key:
             terms = made[name][1]
         else:
-            names = levels.table.names()[first:end]
+            names = levels.slots.names()[first:end]
             order = level_order(self.schema, recipe, names, self.margins, self.has_constant)
             term_names = names_of_levels(recipe, taken(names, order.places))
             ordered_slots = slots[first:end][order.places].astype(np.int64)
-            terms = LevelTerms(term_names, ordered_slots, order.baseline, origin, self.groups[name])
+            terms = LevelTerms(as_names(term_names), ordered_slots, order.baseline, origin, self.groups[name])
             if self.below is None:
                 made[name] = key, terms
         if end - 1 > limits.TERMS:

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from streamreg.core import limits, named
+from streamreg.core import limits
 from streamreg.core.block import Layout
 from streamreg.core.jit import kernel
-from streamreg.features import casing, cells
+from streamreg.features import casing, cells, strings
 from streamreg.sources import spelling
 
 JOINER = casing.JOINER
@@ -31,7 +31,7 @@ class Coded:
 
     def __init__(self, codes: np.ndarray, names: pa.Array | list[str]) -> None:
         self.codes = codes
-        self.texts: pa.Array = named.large_strings(names) if isinstance(names, list) else names
+        self.texts: pa.Array = strings.large_strings(names) if isinstance(names, list) else names
 
     @property
     def names(self) -> list[str]:
@@ -45,7 +45,7 @@ class Coded:
         """These rows, with only their own levels, in order of first appearance."""
         chosen = self.codes if rows is None else self.codes[rows]
         codes, old_codes = _renumber(np.array(chosen, np.int32), len(self.texts))
-        return Coded(codes, named.taken(self.texts, old_codes))
+        return Coded(codes, strings.taken(self.texts, old_codes))
 
     def padded(self, width: int) -> "Coded":
         """With the leading zeros that another tool has stripped from codes of this width."""
@@ -56,17 +56,17 @@ class Coded:
         """The interaction: a level for each pair that occurs, which is missing if either part is."""
         count = len(other.texts)
         pairs, codes = np.unique(self.codes.astype(np.int64) * count + other.codes, return_inverse=True)
-        left, right = named.taken(self.texts, pairs // count), named.taken(other.texts, pairs % count)
+        left, right = strings.taken(self.texts, pairs // count), strings.taken(other.texts, pairs % count)
         return Coded(codes, _emptied(concatenated(left, JOINER, right), _are_empty(left) | _are_empty(right)))
 
 
 def _are_empty(texts: pa.Array) -> np.ndarray:
-    return np.diff(named.buffers(texts)[0]) == 0
+    return np.diff(strings.buffers(texts)[0]) == 0
 
 
 def concatenated(*parts: pa.Array | str) -> pa.Array:
     """Large strings, joined row by row."""
-    columns = [named.large_strings([part])[0] if isinstance(part, str) else part for part in (*parts, "")]
+    columns = [strings.large_strings([part])[0] if isinstance(part, str) else part for part in (*parts, "")]
     return pc.binary_join_element_wise(*columns)  # the last is the separator
 
 
@@ -77,20 +77,20 @@ def rewritten(
     elsewhere = texts if elsewhere is None else elsewhere
     if not len(places := np.flatnonzero(mask)):
         return elsewhere
-    new = named.large_strings([rewrite(text) for text in named.taken(texts, places).to_pylist()])
+    new = strings.large_strings([rewrite(text) for text in strings.taken(texts, places).to_pylist()])
     sources = np.arange(len(texts))
     sources[places] = len(texts) + np.arange(len(places))
-    return named.taken(pa.concat_arrays([elsewhere, new]), sources)
+    return strings.taken(pa.concat_arrays([elsewhere, new]), sources)
 
 
 def _emptied(texts: pa.Array, mask: np.ndarray) -> pa.Array:
     if not mask.any():
         return texts
-    return named.taken(_with_empty(texts), np.where(mask, len(texts), np.arange(len(texts))))
+    return strings.taken(_with_empty(texts), np.where(mask, len(texts), np.arange(len(texts))))
 
 
 def _with_empty(texts: pa.Array) -> pa.Array:
-    return pa.concat_arrays([texts, named.large_strings([""])])
+    return pa.concat_arrays([texts, strings.large_strings([""])])
 
 
 @kernel
@@ -127,7 +127,7 @@ def level_names(texts: pa.Array, absent: frozenset[str], kept: frozenset[str] = 
     """`level_name` of each text, and "" for a null, in bulk."""
     texts = pc.utf8_trim_whitespace(texts.cast(pa.large_string()))
     texts = _emptied(texts, spelling.flags(texts.is_null()))
-    utf8 = named.buffers(texts)[1].tobytes()
+    utf8 = strings.buffers(texts)[1].tobytes()
     if b".0" in utf8 or b",0" in utf8:
         texts = pc.replace_substring_regex(texts, _WHOLE_NUMBER.pattern, r"\1")
     texts = rewritten(texts, spelling.among(texts, absent), lambda name: name if name in kept else "")
@@ -155,7 +155,7 @@ def coded(column: pa.Array, absent: frozenset[str], kept: frozenset[str] = froze
     codes = cells.view(column.indices.cast(pa.int32()), np.int32, len(values))
     if len(values) > max(len(column), _LONG_DICTIONARY) and not column.type.ordered:  # that of a whole table
         used, codes = np.unique(codes, return_inverse=True)
-        values = named.taken(values, used[used < len(values)])
+        values = strings.taken(values, used[used < len(values)])
     names = _with_empty(level_names(_as_texts(values), absent, kept))
     return Coded(codes, list(map(lower_if_boolean, names.to_pylist())) if has_few else names)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from streamreg.core import named
 from streamreg.core.jit import inline, kernel
+from streamreg.features import strings
 
 ABSENT = -1
 _SHORT = 16  # bytes, up to which XXH3 is compiled here
@@ -46,18 +46,18 @@ class NameTable:
 
     def names(self) -> pa.Array:
         """In order of arrival."""
-        return named.from_buffers(self._starts[: self._count + 1], self._utf8)
+        return strings.from_buffers(self._starts[: self._count + 1], self._utf8)
 
     def values(self) -> np.ndarray:
         return self._values[: self._count]
 
     def find(self, names: pa.Array) -> np.ndarray:
         """The value of each name, or ABSENT."""
-        return _find(self._cells, self._starts, self._utf8, self._values, *named.buffers(names))
+        return _find(self._cells, self._starts, self._utf8, self._values, *strings.buffers(names))
 
     def add(self, names: pa.Array, values: np.ndarray) -> None:
         """The names must be distinct, and new."""
-        starts, utf8 = named.buffers(names)
+        starts, utf8 = strings.buffers(names)
         first, end = self._count, self._count + len(names)
         used = self._starts[first]
         self._utf8 = _extended(self._utf8, used, utf8[starts[0] :])
@@ -79,11 +79,11 @@ def _extended(array: np.ndarray, used: int, more: np.ndarray) -> np.ndarray:
 
 def digests(names: pa.Array) -> np.ndarray:
     """The XXH3-64 of each name. A call of the library would cost more than all else that a short name takes."""
-    starts, utf8 = named.buffers(names)
+    starts, utf8 = strings.buffers(names)
     hashes = _hashes(starts, utf8)
     lengths = np.diff(starts)
     if len(others := np.flatnonzero((lengths > _SHORT) | (lengths == 0))):
-        texts = named.taken(names, others).cast(pa.large_binary()).to_pylist()
+        texts = strings.taken(names, others).cast(pa.large_binary()).to_pylist()
         hashes[others] = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(others))
     return hashes
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.core.errors import StreamregError, excerpt
-from streamreg.core.named import large_strings, taken
 from streamreg.features import cells
 from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.factors import Factor
 from streamreg.features.levels import JOINER, concatenated, rewritten
 from streamreg.features.schema import Schema
+from streamreg.features.strings import large_strings, taken
 from streamreg.sources import spelling
 
 
@@ -168,7 +168,7 @@ def check_bases(schema: Schema, slots: dict[str, ColumnLevels], slopes: dict[str
                 continue
             base = factor.options["base"]
             name = recipe_name(recipe)
-            levels = slots[name].table.names()[1:] if name in slots else large_strings(list(filter(None, slopes[name])))
+            levels = slots[name].slots.names()[1:] if name in slots else large_strings(list(filter(None, slopes[name])))
             names = _parts(levels, len(factors))[i].unique()
             if _place_of_base(base, names) is None:
                 some = ", ".join(map(excerpt, names.sort()[:8].to_pylist()))

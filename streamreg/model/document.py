@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from streamreg.core import named
 from streamreg.core.checks import require, shaped
+from streamreg.core.named import Names
+from streamreg.features.strings import from_names
 
 Document = dict[str, Any]
 
@@ -28,16 +28,16 @@ def array(values: Any, dtype: type = np.float64, shape: tuple[int, ...] | None =
     return made
 
 
-def write_texts(texts: pa.Array) -> Document:
+def write_texts(texts: Names) -> Document:
     """A list of texts that is too long for JSON."""
-    starts, utf8 = named.buffers(texts)
-    return {"starts": starts - starts[0], "utf8": utf8[starts[0] :]}
+    return {"starts": texts.starts, "utf8": texts.utf8}
 
 
-def read_texts(document: Document | list[str]) -> pa.Array:
-    """Either form of a list of texts, as large strings."""
+def read_texts(document: Document | list[str]) -> Names:
+    """Either form of a list of texts."""
     if isinstance(document, list):
-        return named.large_strings(document)
-    texts = named.from_buffers(array(document["starts"], np.int64), array(document["utf8"], np.uint8))
-    texts.validate(full=True)
+        return Names.of(document)
+    texts = Names(array(document["starts"], np.int64), array(document["utf8"], np.uint8))
+    require(texts.starts[0] == 0 and texts.starts[-1] == len(texts.utf8))
+    from_names(texts).validate(full=True)
     return texts

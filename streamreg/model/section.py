@@ -16,6 +16,7 @@ from streamreg.features.labels import Labels
 from streamreg.features.levels import Levels
 from streamreg.features.naming import recipe_name
 from streamreg.features.schema import Schema
+from streamreg.features.strings import as_names, from_names
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.model.document import Document, array, number, numbers, read_texts, write_texts
 from streamreg.model.model import Model
@@ -61,7 +62,7 @@ def read_encoder(section: Document) -> Encoder:
     layout = Layout(training["slot_count"], [column.missing_slot for column in levels.values()], training["zeroed"])
     sparse = _read_sparse_terms(section.get("sparse_terms"))
     slots = list(sparse.slots.values())
-    slots += [int(column.table.values()[-1]) for column in levels.values()]
+    slots += [int(column.slots.values()[-1]) for column in levels.values()]
     for first_hashed in [sparse.hashed, *(column.hashed for column in levels.values())]:
         if first_hashed >= 0:
             slots.append(first_hashed + limits.HASHED_LEVELS - 1)
@@ -141,8 +142,8 @@ def _write_categorical_terms(encoder: Encoder) -> list[Document]:
         {
             "name": name,
             "product": products[name],
-            "levels": write_texts(levels.table.names()) if _is_long(levels) else list(levels.table),
-            "slots": levels.table.values() if _is_long(levels) else levels.table.values().tolist(),
+            "levels": write_texts(as_names(levels.slots.names())) if _is_long(levels) else list(levels.slots),
+            "slots": levels.slots.values() if _is_long(levels) else levels.slots.values().tolist(),
             "first_hashed_slot": levels.hashed if levels.hashed >= 0 else None,
             "missing_rows": levels.missing,
             "case": levels.case,
@@ -158,7 +159,7 @@ def _is_long(levels: ColumnLevels) -> bool:
 
 def _read_levels(term: Document) -> ColumnLevels:
     first_hashed = term["first_hashed_slot"]
-    names = read_texts(term["levels"])
+    names = from_names(read_texts(term["levels"]))
     slots = array(term["slots"], np.int32, (len(names),))
     require(names[0].as_py() == "" and slots[0] >= 0 and bool((slots[1:] > slots[:-1]).all()))
     require(term["case"] in casing.RULES)

@@ -8,11 +8,11 @@ import xxhash
 
 from streamreg.core import limits
 from streamreg.core.block import Layout
-from streamreg.core.named import large_strings
 from streamreg.features import casing
 from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.levels import Levels
 from streamreg.features.name_table import NameTable, digests
+from streamreg.features.strings import large_strings
 
 
 def texts(rng, letters, longest, count):
@@ -47,4 +47,4 @@ def test_names_in_bulk_get_the_slots_of_names_one_at_a_time(case, limit, monkeyp
         grows = step % 3 < 2
         found = bulk.find(large_strings(names), layout if grows else None, lambda place: False)
         assert found.tolist() == single.find(names, other_layout if grows else None).tolist()
-    assert (list(bulk.table), layout) == (list(single.slots), other_layout)
+    assert (list(bulk.slots), layout) == (list(single.slots), other_layout)
