@@ -171,8 +171,8 @@ def print_summary(
     header, rows = _coefficients(summary, inference)
     most = len(rows) if every_term else words.shown_terms(has_online=bool(online))
     to.print(table(header, rows[:most]))
-    if len(rows) > most:
-        say(to, f"... and {len(rows) + unlisted - most:,} more terms: see --json, or streamreg show --all", "dim")
+    if len(rows) > most or unlisted:
+        say(to, f"... and {len(rows[most:]) + unlisted:,} more terms: see --json, or streamreg show --all", "dim")
     lines = []
     if not online:
         figures = [f"{label} {value}" for label, value in words.statistics(reference).items()]
