@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.core.errors import StreamregError, excerpt
-from streamreg.core.named import large_strings, taken
 from streamreg.features import cells
 from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.factors import Factor
 from streamreg.features.levels import JOINER, concatenated, rewritten
 from streamreg.features.schema import Schema
+from streamreg.features.strings import large_strings, taken
 from streamreg.sources import spelling
 
 
@@ -78,9 +78,13 @@ def level_order(
     is_present = cells.view(pc.binary_length(levels), np.int64, 0) > 0
     present, missing = np.flatnonzero(is_present), np.flatnonzero(~is_present)
     parts = _parts(taken(levels, present), len(factors))
-    ranks = [_ranks(part, factor, schema.declared_order(factor)) for part, factor in zip(parts, factors, strict=True)]
+    if len(factors) == 1:
+        order = _factor_order(schema, factors[0], parts[0])
+        ranks = [_inverse(order)]
+    else:
+        ranks = [_ranks(schema, factor, part) for factor, part in zip(factors, parts, strict=True)]
+        order = np.lexsort(ranks[::-1])
 
-    order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
     baseline = np.zeros(len(levels), bool)
     for i in contrasted:
         baseline[: len(order)] |= ranks[i][order] == 0
@@ -90,22 +94,30 @@ def level_order(
     return LevelOrder(np.concatenate([present[order], missing]), baseline)
 
 
-def _ranks(parts: pa.Array, factor: Factor, declared: list[str]) -> np.ndarray:
-    """The rank of each part among the factor's levels: its base, those in the `declared` order, and then the others.
+def _ranks(schema: Schema, factor: Factor, parts: pa.Array) -> np.ndarray:
+    """The rank of each of these parts of levels among the factor's own levels."""
+    encoded = parts.dictionary_encode()
+    return _inverse(_factor_order(schema, factor, encoded.dictionary))[cells.view(encoded.indices, np.int32, 0)]
+
+
+def _inverse(order: np.ndarray) -> np.ndarray:
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
+def _factor_order(schema: Schema, factor: Factor, names: pa.Array) -> np.ndarray:
+    """The places of its base, of the levels with a declared order, and then of the others.
 
     Those are sorted as numbers if all are numbers, and otherwise as text. Until a base is met, the first stands in.
     """
-    encoded = parts.dictionary_encode()
-    names = encoded.dictionary
     order = _sort_order(names)
-    if declared:
+    if declared := schema.declared_order(factor):
         declared_ranks = cells.view(pc.index_in(names, large_strings(declared)), np.int32, len(declared))
         order = order[np.argsort(declared_ranks[order], kind="stable")]
     if "base" in factor.options and (base := _place_of_base(factor.options["base"], names)) is not None:
         order = np.append(base, order[order != base])
-    ranks = np.empty(len(names), np.int64)
-    ranks[order] = np.arange(len(names))
-    return ranks[cells.view(encoded.indices, np.int32, 0)]
+    return order
 
 
 def _sort_order(names: pa.Array) -> np.ndarray:
@@ -156,7 +168,7 @@ def check_bases(schema: Schema, slots: dict[str, ColumnLevels], slopes: dict[str
                 continue
             base = factor.options["base"]
             name = recipe_name(recipe)
-            levels = slots[name].table.names()[1:] if name in slots else large_strings(list(filter(None, slopes[name])))
+            levels = slots[name].slots.names()[1:] if name in slots else large_strings(list(filter(None, slopes[name])))
             names = _parts(levels, len(factors))[i].unique()
             if _place_of_base(base, names) is None:
                 some = ", ".join(map(excerpt, names.sort()[:8].to_pylist()))
