@@ -1,18 +1,18 @@
 """A run's state as figures: the JSON summary, and what the page shows."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+from streamreg.core import limits
 from streamreg.core.classwise import Classwise, Fitted, class_term
-from streamreg.core.terms import Term
+from streamreg.core.terms import Term, Terms
 from streamreg.engine.state import State
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
 from streamreg.features import casing, sentinels
-from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Expression
 from streamreg.features.levels import JOINER
 from streamreg.features.schema import Schema
@@ -25,9 +25,10 @@ _ROWS_FOR_A_HINT = 10
 _RARELY_BEYOND_BOUNDS = 1 / 200  # of the rows
 
 
-def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
-    """What `--json` prints. A live view passes the last `solution` that it had time for."""
+def summarise(state: State, solution: Solution | None, terms: Terms | None = None) -> dict[str, Any]:
+    """What `--json` prints. A live view passes the last `solution` that it had time for, and only some `terms`."""
     encoder, schema = state.encoder, state.encoder.schema
+    terms = encoder.table_terms() if terms is None else terms
     rows = state.tally.summary()
     rows["skipped"].setdefault("missing target", 0)
     summary: dict[str, Any] = {"target": spell(schema.response), "rows": rows, "weights": state.default_weights()}
@@ -43,32 +44,46 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
             "loss": state.reference.mse(weights) if state.reference and has_moments else math.nan,
             "epoch_losses": state.online.epochs.losses,
             "intercept": weights.intercept,
-            "coef": _named(weights, encoder),
+            "coef": _named(weights, terms, schema),
         }
         summary["ahead"] = _ahead(state, summary["weights"], state.is_spoiled(solution))
         summary |= {"alerts": state.online.alerts.latest, "alert_count": state.online.alerts.count}
     summary |= {
-        "reference": solution and solution.summary() | {"baselines": _baseline_levels(encoder, solution)},
+        "reference": solution and _reference(solution.only(terms.names()), terms),
         "left_out": encoder.left_out(),
         "missing": encoder.missing(),
         "read_as": state.read_as,
         "skipped_examples": state.tally.examples,
         "notes": _notes(state) + _hints(state),
     }
+    if absorbed := encoder.absorbed():
+        summary["fixed_effects"] = absorbed
     return words.finite(summary)
 
 
-def _named(weights: Fitted, encoder: Encoder) -> Mapping[str, float]:
+def _named(weights: Fitted, terms: Terms, schema: Schema) -> dict[str, float]:
     if not isinstance(weights, Classwise):
-        return weights.named(encoder.terms())
-    labels = encoder.schema.labels
-    return {} if labels is None else weights.named(encoder.terms(), labels.classes())
+        return dict(weights.named(terms).items())
+    return {} if schema.labels is None else weights.named(terms, schema.labels.classes())
 
 
 def model_options(family: Family, schema: Schema) -> dict[str, Any]:
     """Those that the model has, of its power, quantile, offset and exposure."""
     options = {family.parameter_name: family.parameter, "offset": schema.offset, "exposure": schema.exposure}
     return {name: value for name, value in options.items() if name and value is not None}
+
+
+def for_terminal(state: State, every_term: bool) -> tuple[dict[str, Any], Solution | None, int]:
+    """A summary and a solution with the terms that a terminal may show, and the number of levels that they lack."""
+    encoder, solution = state.encoder, state.solved()
+    rows = words.shown_terms(has_online=state.online is not None)
+    terms = encoder.table_terms(long=rows - 1, most_levels=None if every_term else rows)
+    unlisted = encoder.table_terms().size - terms.size
+    return summarise(state, solution, terms), solution and solution.only(terms.names()), unlisted
+
+
+def _reference(solution: Solution, terms: Terms) -> dict[str, Any]:
+    return solution.summary() | {"baselines": _baseline_levels(terms, solution)}
 
 
 def online_figures(state: State) -> dict[str, Any]:
@@ -101,9 +116,9 @@ def _notes(state: State) -> list[str]:
         notes.append(f"All rows so far are of one class, {labels.names[0]!r}")
     for name, levels in state.encoder.levels.items():
         notes += _merged_note(name, levels.merged())
-        notes += _twins_note(name, levels.slots)
+        notes += _twins_note(name, levels.possible_twins())
         if levels.hashed >= 0:
-            notes.append(f"The first {len(levels.slots) - 1:,} levels of {name} have names; the others are hashed")
+            notes.append(f"The first {len(levels):,} levels of {name} have names; the others are hashed")
     for name, slope_levels in state.encoder.slopes.items():
         notes += _merged_note(name, sorted(state.encoder.respelt.get(name, {}).items()))
         notes += _twins_note(name, slope_levels)
@@ -147,12 +162,12 @@ def _twins_note(name: str, levels: Collection[str]) -> list[str]:
     return [f"{name} has separate levels that differ only in letter case: {twins}"] if twins else []
 
 
-def _baseline_levels(encoder: Encoder, solution: Solution) -> dict[str, list[str]]:
+def _baseline_levels(terms: Terms, solution: Solution) -> dict[str, list[str]]:
     """Each level that the reference left out for the intercept to stand for, with the levels measured from it."""
     if not solution.has_intercept:
         return {}
-    groups: dict[int, list[str]] = {}
-    for term in encoder.terms():
+    groups: dict[int, list[str]] = {levels.group: list(levels.names) for levels in terms.wide}
+    for term in terms:
         if term.group >= 0:
             groups.setdefault(term.group, []).append(term.name)
     return {
@@ -195,7 +210,8 @@ def _traces(terms: list[Term], snapshots: list[Fitted], labels: list[str]) -> di
 
 
 def view(state: State, solution: Solution | None) -> page.View:
-    terms, deviations, online = state.encoder.terms(), _deviations(state), state.online
+    terms = state.encoder.table_terms(most_levels=limits.TERMS)
+    deviations, online = _deviations(state), state.online
     followed = [
         term for term in terms if term.kind == "dense" or (term.kind == "slot" and term.position < FOLLOWED_LEVELS)
     ]
@@ -203,7 +219,7 @@ def view(state: State, solution: Solution | None) -> page.View:
     if state.family.is_multiclass:
         units = {class_term(label, name): unit for label in state.class_names for name, unit in units.items()}
     return page.View(
-        summary=summarise(state, solution),
+        summary=summarise(state, solution, terms),
         history=online.metrics.history() if online else {},
         units=units,
         critical=solution.critical(0.95) if solution else math.nan,

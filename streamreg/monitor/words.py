@@ -48,6 +48,11 @@ def some(items: list[str], most: int = 6) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
+def shown_terms(has_online: bool) -> int:
+    """The rows of a terminal's table of coefficients. An online run has a table of scores too."""
+    return 12 if has_online else 24
+
+
 def remarks(summary: dict[str, Any]) -> list[str]:
     """What a reader should know beside the figures."""
     lines = []
@@ -57,6 +62,9 @@ def remarks(summary: dict[str, Any]) -> list[str]:
         f"{name} {summary[name]}" for name in ("power", "quantile", "offset", "exposure") if name in summary
     ]:
         lines.append("Fitted with " + ", ".join(options))
+    if effects := summary.get("fixed_effects"):
+        counts = [f"{name}: {count:,} level{'s' * (count != 1)}" for name, count in effects.items()]
+        lines.append("Fixed effects, not listed. " + ", ".join(counts))
     if summary["read_as"]:
         lines.append("Read as: " + some(summary["read_as"]))
     if summary["left_out"]:
