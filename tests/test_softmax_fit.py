@@ -127,7 +127,7 @@ def test_drift_is_told_by_class_and_term():
 
 def test_a_pipe_whose_third_class_comes_late(tmp_path):
     lines = fruit(6000, third_from=5000).to_json(orient="records", lines=True)
-    arguments = ["fit", "-", "-t", "y", "--json", "--chunk-rows", "500", "--predictions", tmp_path / "p.csv"]
+    arguments = ["fit", "-", "--target", "y", "--json", "--chunk-rows", "500", "--predictions", tmp_path / "p.csv"]
     done = subprocess.run([*COMMAND, *arguments], input=lines, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["classes"] == {"labels": sorted(NAMES)}

@@ -25,6 +25,7 @@ _SAMPLES = (
     b'{"x":1,"c":"a","y":false,"id":1}\n{"x":2,"c":"a","y":true,"id":2}\n',
     b'{"x":1,"c":"a","y":0,"id":1}\n\n{"x":2,"c":"a","y":1,"id":2}\n',
 )
+_CLASSES = b"x,y,id\n" + b"1,a,1\n2,b,2\n3,c,3\n" * 8
 
 
 class _Sample(Source):
@@ -37,16 +38,17 @@ class _Sample(Source):
 
 
 def warm_up(settings: Settings) -> None:
-    _fit_samples(settings.lr == "auto", settings.reference, settings.interval is not None)
+    samples = (*_SAMPLES, _CLASSES) if settings.model == "softmax" else _SAMPLES
+    _fit_samples(samples, settings.lr == "auto", settings.reference, settings.interval is not None)
 
 
 @functools.cache
-def _fit_samples(auto: bool, reference: bool, interval: bool) -> None:
+def _fit_samples(samples: tuple[bytes, ...], auto: bool, reference: bool, interval: bool) -> None:
     """On this thread: Dask's callbacks should see only the user's own tasks."""
     settings = Settings("fit", "y", lr="auto" if auto else 0.01, id="id", reference=reference)
     if interval:
         Intervals(0.9).add(np.empty(0), LateLabels(np.empty((0, FIELDS)), np.empty(0, np.intp)), 0)
-    for data in _SAMPLES:
+    for data in samples:
         reader = Reader(_Sample(data), Reading(on_error="skip"))
         state = State.for_learning(settings, reader.first_look(settings.schema()))
         learning, decoder = Learning(state, lambda alerts: None), reader.decoder(state.encoder.schema, Purpose.LEARN)
