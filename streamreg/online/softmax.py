@@ -16,14 +16,13 @@ from streamreg.core.simd import WIDTH
 from streamreg.families import SOFTMAX
 from streamreg.online import fields as f
 from streamreg.online.bank import Bank
-from streamreg.online.softmax_step import run_softmax
+from streamreg.online.softmax_step import FIRST_NOISE, run_softmax
 from streamreg.online.weights import Weights
 
 _NOTHING = np.empty((0, 0))
 _POOLED_AT_ONCE = 1 << 16  # forecasts of a class, for rows whose labels may be in the same block
 _SNAPSHOT_BYTES = 1 << 20
 _FOLLOWED_CLASSES = 32  # the first so many
-_GAIN = 24.0  # on `auto`'s rates; among several classes, each one's loss is flatter than among two
 
 
 class _Span(NamedTuple):
@@ -46,11 +45,11 @@ class SoftmaxWeights:
 
     family = SOFTMAX
 
-    def __init__(self, bank: Bank, counts: np.ndarray, pool: Pool | None = None) -> None:
+    def __init__(self, bank: Bank, counts: np.ndarray, pool: Pool | None = None, noise: float = FIRST_NOISE) -> None:
         self.bank = bank
         self.counts = counts  # the weight that each class has had
         self.pool = Pool() if pool is None else pool
-        self._set_gain()
+        self.noise = np.array([noise])  # which sets the pace of `auto`
 
     @classmethod
     def of_logistic(cls, weights: Weights, counts: Sequence[float] = (0.0, 0.0)) -> "SoftmaxWeights":
@@ -66,7 +65,7 @@ class SoftmaxWeights:
         return weights
 
     def __copy__(self) -> "SoftmaxWeights":
-        return SoftmaxWeights(copy.copy(self.bank), self.counts.copy(), copy.copy(self.pool))
+        return SoftmaxWeights(copy.copy(self.bank), self.counts.copy(), copy.copy(self.pool), self.noise[0])
 
     @property
     def lead(self) -> Weights:
@@ -97,12 +96,6 @@ class SoftmaxWeights:
             _shrink(first, 0.5)
             self.bank.add(copy.copy(first))
             first.swap_classes()
-            self._set_gain()
-
-    def _set_gain(self) -> None:
-        if not self.is_logistic:
-            for member in self.bank.members:
-                member.head[f.GAIN] = _GAIN
 
     def learn(
         self,
@@ -163,7 +156,7 @@ class SoftmaxWeights:
             late.forecasts[waiting, cf.CELL] = self.pool.take(len(waiting))
         with bank.lead.pointed_at(block, watched, ahead, late) as predictions:
             bank.follow_lead(block.layout.zeroed)
-            run_softmax(bank.lead.call, bank.calls, self.counts, known, self.pool.cells, outcomes, probabilities)
+            self._drive(bank.lead.call, known, outcomes, probabilities)
         if bank.lead.call[f.DIVERGED_AT] >= 0:
             raise bank.lead.diverged()
         if late is not None:
@@ -177,7 +170,11 @@ class SoftmaxWeights:
             probabilities[0, 0] = 1 - second
             return second
         self.bank.follow_lead()
-        return run_softmax(call, self.bank.calls, self.counts, len(self.bank), self.pool.cells, _NOTHING, probabilities)
+        return self._drive(call, len(self.bank), _NOTHING, probabilities)
+
+    def _drive(self, call: np.ndarray, known: int, outcomes: np.ndarray, probabilities: np.ndarray) -> float:
+        state = self.bank.calls, self.counts, self.noise
+        return run_softmax(call, *state, known, self.pool.cells, outcomes, probabilities)
 
     def linear(
         self, slot_columns: int = 0, *, ended: bool = False, levels: int | None = None, tracking: bool = False
@@ -194,11 +191,11 @@ class SoftmaxWeights:
         ):
             return None
         members = [member.snapshot() for member in self.bank.members]
-        return {"members": members, "counts": self.counts.copy(), "pool": copy.copy(self.pool)}
+        return {"members": members, "counts": self.counts.copy(), "pool": copy.copy(self.pool), "noise": self.noise[0]}
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "SoftmaxWeights":
-        return cls(Bank(list(map(Weights.restored, state["members"]))), state["counts"], state["pool"])
+        return cls(Bank(list(map(Weights.restored, state["members"]))), state["counts"], state["pool"], state["noise"])
 
     def follows_order(self) -> bool:
         return any(member.follows_order() for member in self.bank.members)

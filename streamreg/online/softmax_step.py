@@ -22,6 +22,9 @@ _MARGINS, _ODDS, _OFFSETS, _EARLIER = range(4)
 _TARGET, _OFFSET, _PREDICTION, _WATCHED, _AHEAD, _ORIGIN, _FORECAST = range(7)
 _LEAST, _MOST = 1e-300, 1 - 2.0**-53  # probabilities that have a finite logit
 
+FIRST_NOISE, _NOISE_ROWS = 1 / 8, 256.0
+_LEAST_GAIN, _MOST_GAIN = 4.0, 32.0
+
 
 @inline
 def _at(array: np.ndarray, index: int) -> int:
@@ -96,6 +99,22 @@ def _outcome(kept: np.ndarray, label: int) -> tuple[float, float, float]:
 
 
 @inline
+def _follow_noise(noise: np.ndarray, kept: np.ndarray, label: int, classes: int, rows: float) -> None:
+    """The mean squared error of a class's probability, which is also the mean curvature of its loss."""
+    squares = 0.0
+    for k in range(classes):
+        squares += ((k == label) - kept[k, fc.PREDICTION]) ** 2
+    noise[0] += (squares / classes - noise[0]) / min(rows + 8, _NOISE_ROWS)
+
+
+@inline
+def _set_gain(calls: np.ndarray, noise: float) -> None:
+    """Many classes, or ones that are easily told apart, leave the loss flat. `auto` must then take longer steps."""
+    for k in range(len(calls)):
+        floats_at(calls[k, f.AT_HEAD])[f.GAIN] = min(max(1 / noise, _LEAST_GAIN), _MOST_GAIN)
+
+
+@inline
 def _learn(
     calls: np.ndarray, one: np.ndarray, scalars: np.ndarray, work: np.ndarray, label: int, late: int
 ) -> tuple[float, bool]:
@@ -132,6 +151,7 @@ def run_softmax(
     rows: np.ndarray,
     calls: np.ndarray,
     counts: np.ndarray,
+    noise: np.ndarray,
     known: int,
     pool: np.ndarray,
     outcomes: np.ndarray,
@@ -143,7 +163,7 @@ def run_softmax(
     `outcomes` and `probabilities` are filled unless they are empty.
     """
     one, scalars, work = room_for_row(rows), np.zeros(_FORECAST + fc.FIELDS), np.empty((4, len(calls)))
-    likeliest, forecasts = 0, floats_at(rows[f.AT_FORECASTS])
+    likeliest, forecasts, lead = 0, floats_at(rows[f.AT_FORECASTS]), floats_at(calls[0, f.AT_HEAD])
     for i in range(rows[f.ROW_COUNT]):
         y, w = floats_at(rows[f.AT_TARGET])[i], floats_at(rows[f.AT_WEIGHTS])[i] if rows[f.AT_WEIGHTS] else 1.0
         origin = int64s_at(rows[f.AT_ORIGINS])[i] if rows[f.AT_FORECASTS] else -1
@@ -156,7 +176,7 @@ def run_softmax(
         _predict(calls, one, scalars, work[_MARGINS], kept[:0] if is_late else kept)
         _set_offsets(work[_MARGINS], work[_ODDS], work[_OFFSETS])
         if not is_late:
-            likeliest = _complete(kept, work, counts, floats_at(calls[0, f.AT_HEAD])[f.ROWS], known)
+            likeliest = _complete(kept, work, counts, lead[f.ROWS], known)
             floats_at(rows[f.AT_OUT])[i] = likeliest
             for k in range(probabilities.shape[1]):
                 probabilities[i, k] = kept[k, fc.PREDICTION] if k < known else 0.0
@@ -169,8 +189,11 @@ def run_softmax(
             continue
 
         label = int(y)
-        if outcomes.size and (cell or not is_late):
-            outcomes[i, cf.CHANCE], outcomes[i, cf.BASE_CHANCE], outcomes[i, cf.HIT] = _outcome(kept, label)
+        if cell or not is_late:
+            _follow_noise(noise, kept, label, known, lead[f.ROWS])
+            if outcomes.size:
+                outcomes[i, cf.CHANCE], outcomes[i, cf.BASE_CHANCE], outcomes[i, cf.HIT] = _outcome(kept, label)
+        _set_gain(calls, noise[0])
         counts[label] += w
         one[f.AT_AHEAD] = _at(scalars, _AHEAD) if rows[f.AT_AHEAD] else 0
         watched, has_diverged = _learn(calls, one, scalars, work, label, _at(kept, 0) if is_late else 0)

@@ -7,7 +7,7 @@ import numpy as np
 from streamreg.core import class_forecasts as cf
 from streamreg.core.checks import require
 from streamreg.engine.checkpoint import learner
-from streamreg.model.document import Document, array
+from streamreg.model.document import Document, array, number
 from streamreg.online.bank import Bank
 from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
@@ -18,6 +18,7 @@ def write(weights: SoftmaxWeights) -> Document:
     return {
         "classes": [learner.write(member) for member in weights.bank.members],
         "class_weights": weights.counts,
+        "noise": number(weights.noise[0]),
         "cells": cells,
         "forecasts": weights.pool.cells[cells, : len(weights.counts)],
     }
@@ -35,4 +36,4 @@ def read(document: Document, blank: Weights) -> SoftmaxWeights:
     pool.take(int(cells.max(initial=0)))
     pool.cells[cells, : len(counts)] = document["forecasts"]
     pool.keep_only(cells)
-    return SoftmaxWeights(Bank(members), counts, pool)
+    return SoftmaxWeights(Bank(members), counts, pool, float(document["noise"]))
