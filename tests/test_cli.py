@@ -44,7 +44,7 @@ def test_fit_show_and_predict(cli, data):
         ("fit data.csv --target y --batch-size x", "--batch-size"),
         ("fit data.csv --target y --window 99999999", "at most"),
         ("fit data.csv --target y --window 5min", "--time"),
-        ("fit data.csv --target kind --out m", "third class"),
+        ("fit data.csv --target kind --model logistic --out m", "third class"),
         ("fit data.csv --target y --wrong", "--wrong"),
         ("fit data.csv --target y --out data.csv --overwrite", "an input"),
         ("fit . --target y --predictions p.csv", "would be read as one"),

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from streamreg.core import limits
-from streamreg.core.classwise import Classwise, Fitted, class_term
+from streamreg.core.classwise import INTERCEPT, Classwise, Fitted, class_term
 from streamreg.core.terms import Term, Terms
 from streamreg.engine.state import State
+from streamreg.exact.softmax.report import SoftmaxSolution
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
 from streamreg.features import casing, sentinels
@@ -54,7 +55,7 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
         "missing": encoder.missing(),
         "read_as": state.read_as,
         "skipped_examples": state.tally.examples,
-        "notes": _notes(state) + _hints(state),
+        "notes": _notes(state) + _hints(state) + _rare_classes_note(solution),
     }
     if absorbed := encoder.absorbed():
         summary["fixed_effects"] = absorbed
@@ -79,6 +80,8 @@ def for_terminal(state: State, every_term: bool) -> tuple[dict[str, Any], Soluti
     rows = words.shown_terms(has_online=state.online is not None)
     terms = encoder.table_terms(long=rows - 1, most_levels=None if every_term else rows)
     unlisted = encoder.table_terms().size - terms.size
+    if state.family.is_multiclass:
+        unlisted *= len(state.class_names) - (getattr(solution, "base", None) is not None)
     return summarise(state, solution, terms), solution and solution.only(terms.names()), unlisted
 
 
@@ -152,6 +155,14 @@ def _hints(state: State) -> list[str]:
     return hints
 
 
+def _rare_classes_note(solution: Solution | None) -> list[str]:
+    if not isinstance(solution, SoftmaxSolution) or not (rare := solution.rare_classes()):
+        return []
+    return [
+        f"Classes with only a row or two: {words.some(list(map(repr, rare)))}. If they are slips, name them with --na"
+    ]
+
+
 def _merged_note(name: str, merged: list[tuple[str, str]]) -> list[str]:
     pairs = ", ".join(f"{spelt} as {level}" for spelt, level in merged).replace(JOINER, ":")
     return [f"{name} has spellings that differ only in letter case, and were merged: {pairs}"] if pairs else []
@@ -164,7 +175,11 @@ def _twins_note(name: str, levels: Collection[str]) -> list[str]:
 
 def _baseline_levels(terms: Terms, solution: Solution) -> dict[str, list[str]]:
     """Each level that the reference left out for the intercept to stand for, with the levels measured from it."""
-    if not solution.has_intercept:
+    listed: Collection[str] = solution.coef
+    if isinstance(solution, SoftmaxSolution):  # all classes have the same terms
+        prefix = class_term(next((label for label in solution.classes_ if label != solution.base), ""), "")
+        listed = {name.removeprefix(prefix) for name in solution.coef if name.startswith(prefix)}
+    if not (solution.has_intercept or INTERCEPT in listed):
         return {}
     groups: dict[int, list[str]] = {levels.group: list(levels.names) for levels in terms.wide}
     for term in terms:
@@ -173,7 +188,7 @@ def _baseline_levels(terms: Terms, solution: Solution) -> dict[str, list[str]]:
     return {
         first: others
         for first, *others in groups.values()
-        if first not in solution.coef and solution.coef.keys() >= set(others)
+        if first not in listed and all(name in listed for name in others)
     }
 
 

@@ -143,15 +143,16 @@ def _coefficients(summary: dict[str, Any], inference: Inference | None) -> tuple
         return header, [[name, *(number(columns[c][k], digits[c]) for c in columns)] for k, name in enumerate(names)]
     intercept, coef = words.comparable(summary)
     rows = [[name, number(value)] for name, value in [("(intercept)", intercept), *coef.items()]]
+    first = int(words.is_multiclass(summary))  # each class has its own intercept
     if not reference:
-        return ["term", "online"], rows
+        return ["term", "online"], rows[first:]
     rows[0] += [number(reference["intercept"]), number(reference["intercept_stderr"], 3)]
     for row in rows[1:]:
         known = row[0] in reference["coef"]
         row += (
             [number(reference["coef"][row[0]]), number(reference["stderr"][row[0]], 3)] if known else ["(baseline)", ""]
         )
-    return ["term", "online", "reference", "std error"], rows
+    return ["term", "online", "reference", "std error"], rows[first:]
 
 
 def print_summary(

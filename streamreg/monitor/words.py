@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from streamreg import families
+from streamreg.core.classwise import INTERCEPT, class_term
 from streamreg.core.tally import RowCounts
 from streamreg.families.scores import Scores
 from streamreg.monitor.alerts import Alert
@@ -65,6 +66,8 @@ def remarks(summary: dict[str, Any]) -> list[str]:
     if effects := summary.get("fixed_effects"):
         counts = [f"{name}: {count:,} level{'s' * (count != 1)}" for name, count in effects.items()]
         lines.append("Fixed effects, not listed. " + ", ".join(counts))
+    if (base := (summary["reference"] or {}).get("base")) is not None:
+        lines.append(f"Each class's coefficients are its log-odds against {base}")
     if summary["read_as"]:
         lines.append("Read as: " + some(summary["read_as"]))
     if summary["left_out"]:
@@ -160,13 +163,38 @@ def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 def comparable(summary: dict[str, Any]) -> tuple[float, dict[str, float]]:
     """The online intercept and coefficients, with levels measured from the reference's baselines."""
-    online = summary["online"]
-    intercept, coef = online["intercept"], dict(online["coef"])
+    online, reference = summary["online"], summary["reference"] or {}
+    if is_multiclass(summary):
+        return math.nan, _comparable_by_class(online["coef"], summary["classes"]["labels"], reference)
+    return _from_baselines(online["intercept"], dict(online["coef"]), reference)
+
+
+def is_multiclass(summary: dict[str, Any]) -> bool:
+    return "labels" in summary.get("classes", {})
+
+
+def _from_baselines(intercept: Any, coef: dict[str, Any], reference: dict[str, Any]) -> tuple[float, dict[str, float]]:
     if intercept is not None and None not in coef.values():
-        for baseline, others in (summary["reference"] or {}).get("baselines", {}).items():
+        for baseline, others in reference.get("baselines", {}).items():
             intercept += (level := coef.pop(baseline))
             coef |= {name: coef[name] - level for name in others}
     return intercept, coef
+
+
+def _comparable_by_class(coef: dict[str, float], labels: list[str], reference: dict[str, Any]) -> dict[str, float]:
+    """Measured from the reference's base class too."""
+    if not coef or None in coef.values():
+        return dict(coef)
+    terms = [name.removeprefix(class_term(labels[0], "")) for name in list(coef)[: len(coef) // len(labels)]]
+    base, measured = reference.get("base"), {}
+    origin = {term: 0.0 if base is None else coef[class_term(base, term)] for term in terms}
+    for label in labels:
+        if label == base:
+            continue
+        own = {term: coef[class_term(label, term)] - origin[term] for term in terms}
+        intercept, own = _from_baselines(own.pop(INTERCEPT), own, reference)
+        measured |= {class_term(label, term): value for term, value in ({INTERCEPT: intercept} | own).items()}
+    return measured
 
 
 def finite(value: Any) -> Any:

@@ -114,7 +114,7 @@ def test_classes(write):
     assert usual.summary()["classes"] == {"negative": "Cat", "positive": "dog"}
     np.testing.assert_allclose(usual.predict(path), 1 - other.predict(path))
     with pytest.raises(sr.StreamregError, match="line 4, column 'y': 'c' is a third class"):
-        sr.fit(write("x,y\n1,a\n2,b\n3,c\n"), "y")
+        sr.fit(write("x,y\n1,a\n2,b\n3,c\n"), "y", model="logistic")
     with pytest.raises(sr.StreamregError, match="--positive is 'z'"):
         sr.fit(write("x,y\n1,a\n2,b\n"), "y", positive="z")
 

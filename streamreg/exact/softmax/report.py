@@ -1,7 +1,7 @@
 """A softmax fit as users see it: coefficients by class and term, with their errors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from streamreg.core.arrays import to_block
 from streamreg.core.classwise import INTERCEPT, Classes, class_term
 from streamreg.core.errors import StreamregError
+from streamreg.core.named import Names
 from streamreg.core.terms import Term
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.selection import present
@@ -17,6 +18,8 @@ from streamreg.exact.softmax.basis import Basis, check_size
 from streamreg.exact.softmax.descent import Outcome, null_space, solve_positive
 from streamreg.exact.solution import Solution
 from streamreg.families import SOFTMAX, softmax
+
+_RARE_SHARE = 0.1  # of a usual class's rows
 
 
 @dataclass(eq=False, repr=False)
@@ -51,6 +54,18 @@ class SoftmaxSolution(Solution):
     @property
     def intercept_(self) -> Any:
         return self._by_class()[:, 0]
+
+    def only(self, names: Names) -> "SoftmaxSolution":
+        terms = [INTERCEPT, *names.to_pylist()]
+        keys = [key for label in self.classes_ for term in terms if (key := class_term(label, term)) in self.coef]
+        coef, stderr = ({key: values[key] for key in keys} for values in (self.coef, self.stderr))
+        return replace(self, coef=coef, stderr=stderr, tabled=None)
+
+    def rare_classes(self) -> list[str]:
+        """Those with only a row or two among many, which may be slips."""
+        rows = self.class_weights * (self.rows / self.class_weights.sum())
+        is_rare = (rows > 0) & (rows < 2.5) & (rows < _RARE_SHARE * np.median(rows[rows > 0]))
+        return [self.classes.names[index] for index in self.classes.order if is_rare[index]]
 
     def covariance(self) -> Any:
         raise StreamregError("a softmax fit keeps its standard errors, but not their covariance")
