@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.core.linear import Linear
+from streamreg.exact import smoothing, solvers
+from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.sample import MARGIN, SCALE, Sample
 from streamreg.families.base import Family, WorkingResponse
 
@@ -40,10 +42,22 @@ def excess_loss(
     margins, then, now = _responses(sample, family, weights, scale, expanded_at)
     with np.errstate(all="ignore"):
         errors = now.pulls(margins) - then.pulls(margins)
+        if family.is_kinked:
+            return _excess_of_kinked(sample, family, weights, errors)
         curvatures = then.weights + now.weights
         if family.is_robust:  # a far outlier has next to no curvature, but the other rows hold its margin in place
             curvatures = sample.weights() * (curvatures.sum() / sample.weight)
         return float(np.nansum(errors**2 / curvatures))
+
+
+def _excess_of_kinked(sample: Sample, family: Family, weights: Linear, errors: np.ndarray) -> float:
+    """No quadratic tells one row's pull across a corner. So only what the terms explain of the errors counts."""
+    assert sample.rows is not None
+    moments, row_weights = Accumulator(), sample.weights()
+    moments.add(sample.rows.retarget(errors / row_weights, row_weights))
+    explained = np.square(moments.spreads()[:, 0]).sum() - solvers.solve(moments).loss
+    # For normal errors, the density at the quantile is this square over the mean loss.
+    return max(float(explained), 0.0) / (2 * smoothing.normal_density(family) ** 2) * sample.loss(family, weights, 1.0)
 
 
 def misstated_loss(sample: Sample, family: Family, weights: Linear, totals: Totals | None) -> float:

@@ -34,8 +34,10 @@ class BlockObjective:
     curvature: Accumulator  # this and the next two are of the earlier rows, as `Reference` has them
     loss_offset: float
     scale_sums: np.ndarray
+    mean_target: float
 
-    def expand(self, model: Linear) -> BlockExpansion:
+    def expand(self, model: Linear, width: float = 1.0) -> BlockExpansion:
+        """A kinked loss is smoothed to this `width`."""
         family, block, moments = self.family, self.block, self.curvature.copy()
         loss, loss_offset, scale_sums, rows = self.loss_offset, self.loss_offset, self.scale_sums, None
         if moments.weight and not family.is_robust:
@@ -44,15 +46,19 @@ class BlockObjective:
             margins, weights = model.margins(block), block.row_weights()
             if family.is_robust:
                 scale_sums = scale_sums + self._scale_sums_of(np.abs(block.target - margins), weights)
-            working = family.working_response(block.target, margins, weights, self._scale(scale_sums))
+            working = family.working_response(block.target, margins, weights, self._scale(scale_sums, width))
             moments.add(working.rows_of(block))
             loss += working.loss
             loss_offset += working.loss - working.quadratic
+            if family.is_kinked:  # the smoothing is no part of the loss that is reported
+                loss_offset += float(weights @ family.losses(block.target, margins, width)) - working.loss
             rows = ExpandedRows(margins, working)
+        scale = self._scale(scale_sums, width)
         return BlockExpansion(
             moments,
             None if family.is_robust else loss,
-            self._scale(scale_sums),
+            scale,
+            unit=self._unit(scale, loss),
             loss_offset=loss_offset,
             scale_sums=scale_sums,
             rows=rows,
@@ -63,8 +69,13 @@ class BlockObjective:
         assert self.block is not None
         return replace(self, block=self.block.take(~rows))
 
-    def _scale(self, scale_sums: np.ndarray) -> float:
-        return float(scale_sums[0]) / self.weight if self.family.is_robust else 1.0
+    def _scale(self, scale_sums: np.ndarray, width: float) -> float:
+        return float(scale_sums[0]) / self.weight if self.family.is_robust else width
+
+    def _unit(self, scale: float, loss: float) -> float:
+        if self.family.is_robust:
+            return scale**2
+        return scale if self.family.is_kinked else self.family.loss_unit(self.mean_target, loss / self.weight)
 
     def _scale_sums_of(self, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Of a block whose residuals have these sizes."""

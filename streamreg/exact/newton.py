@@ -24,9 +24,11 @@ class Expansion:
 
     moments: Accumulator
     loss: float | None  # summed; None where steps cannot overshoot
-    scale: float = 1.0  # of the residuals
+    scale: float = 1.0  # of the residuals, or the width of a smoothed loss
     settled: bool = True  # whether that scale has stopped moving
     clipped_sums: np.ndarray | None = None  # of a robust loss
+    pearson: float = math.nan  # χ², of a likelihood
+    unit: float = 1.0  # of the mean loss, in which tolerances are given
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Outcome:
     expanded_at: Linear
     gains: list[float]  # what each step took off the mean loss
     converged: bool
+    l2: float = 0.0  # that was in force
 
     def moved_to(self, model: Linear) -> "Outcome":
         """With other weights nearby."""
@@ -72,25 +75,33 @@ def minimise(
         expansion, system, before = evaluate(model)
         if expansion.loss is not None:
             objective = expansion.loss / plain.weight + before
-            if outcome is not None and not objective <= least * (1 + 1e-13):
+            if outcome is not None and not objective <= least + _rounding(least, outcome):
                 overshoots += 1
                 if overshoots <= _PATIENCE:
                     model = accepted.towards(model, 0.3)
                 else:
-                    model = _line_search(objective_at, (accepted, model), (least, objective), 0.1 / plain.rows)
+                    level = 0.1 * outcome.expansion.unit / plain.rows
+                    model = _line_search(objective_at, (accepted, model), (least, objective), level)
                 continue
             accepted, least, overshoots = model, objective, 0
         fit = system.solve(l1, l2)
         stepped = system.linear(fit.weights)
         old, new = expansion.moments.mse(model, stepped) * (expansion.moments.weight / plain.weight / 2)
         gain = old + before - new - penalty(system, fit.weights, l1, l2)
-        converged = gain <= max(tolerance * expansion.scale**2, 4e-16 * old) and expansion.settled
+        converged = gain <= max(tolerance * expansion.unit, 4e-16 * old) and expansion.settled
         gains.append(gain)
-        model, outcome = stepped, Outcome(system, fit, stepped, expansion, model, gains, converged)
+        model, outcome = stepped, Outcome(system, fit, stepped, expansion, model, gains, converged, l2)
         if converged:
             break
     assert outcome is not None
     return outcome
+
+
+def _rounding(objective: float, outcome: Outcome) -> float:
+    """How far the mean loss may be off. The margins' own rounding counts where the loss is small for its curvature."""
+    curvature = outcome.expansion.moments.weight / outcome.system.plain.weight
+    margin = abs(outcome.model.intercept)
+    return max(1e-13 * abs(objective), 1e-15 * margin * math.sqrt(abs(objective)) * math.sqrt(curvature))
 
 
 def _line_search(
@@ -131,24 +142,14 @@ def constant(moments: Accumulator, intercept: float = 0.0) -> Linear:
     return Linear(intercept, *map(np.zeros, sizes))
 
 
-def _mean_target(plain: Accumulator) -> float:
+def mean_target(plain: Accumulator) -> float:
     return float(plain.spreads()[0, 0])
 
 
 def starting_point(family: Family, plain: Accumulator, l1: float, l2: float) -> Linear:
     if family.has_residuals:
         return solvers.solve(plain, l1, l2).linear
-    return constant(plain, family.start(_mean_target(plain)) if plain.intercept else 0.0)
-
-
-def likelihood_solution(family: Family, outcome: Outcome, loss: float, l1: float, l2: float) -> Solution:
-    system, plain = outcome.system, outcome.system.plain
-    solution = solvers.describe(system, outcome.fit, l1, l2)
-    null_loss = family.null_loss(_mean_target(plain) if system.spans_constant else None)
-    solution.family, solution.loss, solution.sigma2 = family, loss * family.reported_factor, math.nan
-    solution.r2 = 1 - solution.loss / null_loss if null_loss > 0 else math.nan
-    solution.log_likelihood = math.nan if l1 or l2 else family.log_likelihood(loss * plain.weight)
-    return solvers.attach_errors(solution, system, outcome.fit, 1.0)
+    return constant(plain, family.start(mean_target(plain)) if plain.intercept else 0.0)
 
 
 def robust_solution(family: Family, outcome: Outcome, l1: float, l2: float, clipped: float, inside: float) -> Solution:

@@ -1,7 +1,6 @@
 """Fits that need further passes over the rows: of losses that are not quadratic, and robust standard errors."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,15 +10,13 @@ import numpy as np
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.linear import Linear
-from streamreg.exact import newton, solvers
+from streamreg.exact import likelihood, newton, smoothing, solvers
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.reweighing import Pass as Pass
+from streamreg.exact.reweighing import Reweigh as Reweigh
 from streamreg.exact.solution import Solution
 from streamreg.families.base import Family
 
-# Turns rows into the rows to accumulate, and into figures that add up over blocks.
-Reweigh = Callable[[Block], tuple[Block, np.ndarray]]
-# Makes one pass. It gives the moments of the reweighed rows, and the sum of their figures.
-Pass = Callable[[Reweigh], tuple[Accumulator, np.ndarray]]
 _BINS, _FINEST = 8192, 1e-9
 _LEAP = 64  # steps
 # The last gain of a refit: for a likelihood in the summed loss of rows of weight 1, and otherwise in squared scales.
@@ -32,8 +29,9 @@ class _LikelihoodStep:
     model: Linear
 
     def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
-        working = self.family.working_response(block.target, self.model.margins(block), block.row_weights(), 1.0)
-        return working.rows_of(block), np.array([working.loss])
+        y, margins, weights = block.target, self.model.margins(block), block.row_weights()
+        working = self.family.working_response(y, margins, weights, 1.0)
+        return working.rows_of(block), np.array([working.loss, self.family.pearson(y, margins, weights)])
 
 
 @dataclass
@@ -80,6 +78,8 @@ class Problem:
         family, plain = self.family, self.plain
         if family.is_robust:
             return m_estimate(family, plain, read, self.l1, self.l2, start, scale, _ROBUST_TOLERANCE)
+        if family.is_kinked:
+            return smoothing.fit(family, plain, read, self.l1, self.l2, start)[-1]
         tolerance = _LIKELIHOOD_TOLERANCE / plain.rows
         outcome = maximum_likelihood(family, plain, read, self.l1, self.l2, start, tolerance, self.every_level)
         is_last_step_safe = not self.harms_a_row(outcome.expanded_at, outcome.model)  # no pass has tried it
@@ -87,10 +87,10 @@ class Problem:
 
     def harms_a_row(self, start: Linear, end: Linear) -> bool:
         """However short, a step can throw a row with a wild value far to the wrong side of a likelihood."""
-        if (rows := self.sampled_rows) is None or self.family.is_robust:
+        if (rows := self.sampled_rows) is None or self.family.has_residuals:
             return False
         before, after = (self.family.losses(rows.target, model.margins(rows), 1.0) for model in (start, end))
-        return bool((after > before + 1).any())
+        return bool((after > before + self.family.loss_unit(newton.mean_target(self.plain))).any())
 
 
 def _median(histogram: np.ndarray) -> float:
@@ -108,22 +108,35 @@ def _converged(outcome: newton.Outcome) -> newton.Outcome:
 
 def solve(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
     """The exact fit of a loss that is not quadratic. `plain` holds the rows with their own weights."""
+    if not family.has_residuals:
+        return _solve_likelihood(family, plain, likelihood.TotallingPass(family, read), l1, l2)
     start = newton.starting_point(family, plain, l1, l2)
-    if family.is_robust:
-        outcome = m_estimate(family, plain, read, l1, l2, start, math.sqrt(plain.mse(start)[0]), 1e-14)
-        assert outcome.expansion.clipped_sums is not None
-        return newton.robust_solution(family, outcome, l1, l2, *outcome.expansion.clipped_sums / plain.weight)
-    outcome = maximum_likelihood(family, plain, read, l1, l2, start, 1e-13)
+    if family.is_kinked:
+        return smoothing.solve(family, plain, read, l1, l2, start)
+    outcome = m_estimate(family, plain, read, l1, l2, start, math.sqrt(plain.mse(start)[0]), 1e-14)
+    assert outcome.expansion.clipped_sums is not None
+    return newton.robust_solution(family, outcome, l1, l2, *outcome.expansion.clipped_sums / plain.weight)
+
+
+def _solve_likelihood(
+    family: Family, plain: Accumulator, read: likelihood.TotallingPass, l1: float, l2: float
+) -> Solution:
+    outcome = maximum_likelihood(
+        family, plain, read, l1, l2, likelihood.first_model(family, plain, read, l1, l2), 1e-13
+    )
+    unit = outcome.expansion.unit
     if is_unbounded := _keeps_gaining(outcome) and not (l1 or l2):
         # A row with a wild value also yields a little at each step, and holds the weights back until it lies far out.
         leap = outcome.expanded_at.towards(outcome.model, _LEAP)
         with suppress(StreamregError):
             beyond = maximum_likelihood(family, plain, read, l1, l2, leap, 1e-13)
-            is_better = _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9
-            has_turned_back = beyond.gains[0] > 1e-8  # under separation, there is nothing to gain out there
+            is_better = _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9 * unit
+            has_turned_back = beyond.gains[0] > 1e-8 * unit  # under separation, there is nothing to gain out there
             if is_better or has_turned_back:
                 outcome, is_unbounded = beyond, _keeps_gaining(beyond)
-    solution = newton.likelihood_solution(family, outcome, _mean_loss(outcome, plain), l1, l2)
+    assert read.totals is not None
+    evidence = likelihood.gather(family, outcome, likelihood.Evidence(read.totals, outcome.expansion.pearson), read)
+    solution = likelihood.describe(family, outcome, _mean_loss(outcome, plain), evidence, l1, l2)
     solution.separation = is_unbounded
     return solution
 
@@ -151,7 +164,9 @@ def maximum_likelihood(
 ) -> newton.Outcome:
     def expand(model: Linear) -> newton.Expansion:
         moments, figures = read(_LikelihoodStep(family, model))
-        return newton.Expansion(moments, float(figures[0]))
+        loss, pearson = figures[:2].tolist()
+        unit = family.loss_unit(newton.mean_target(plain), loss / plain.weight)
+        return newton.Expansion(moments, loss, pearson=pearson, unit=unit)
 
     every_level = bool(l1 or l2) if every_level is None else every_level
     return _converged(newton.minimise(expand, start, plain, l1, l2, every_level, tolerance))
@@ -171,7 +186,7 @@ def m_estimate(
         clipped_sums, histogram = figures[:2], figures[2:]
         scale = max(_median(histogram) / newton.NORMAL_MAD, least)
         is_settled = abs(scale - used) <= math.sqrt(tolerance) * scale + 10 * least
-        return newton.Expansion(moments, None, scale, is_settled, clipped_sums)
+        return newton.Expansion(moments, None, scale, is_settled, clipped_sums, unit=scale**2)
 
     return _converged(newton.minimise(expand, start, plain, l1, l2, bool(l1 or l2), tolerance, 500))
 

@@ -9,9 +9,10 @@ import numpy as np
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
-from streamreg.exact import audit, newton, outliers, passes, repair, solvers
+from streamreg.exact import audit, likelihood, newton, outliers, passes, repair, smoothing, solvers
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.blockwise import BlockExpansion, BlockObjective
+from streamreg.exact.reweighing import PassInMemory
 from streamreg.exact.sample import Sample
 from streamreg.exact.solution import Solution
 from streamreg.exact.system import System
@@ -20,6 +21,7 @@ from streamreg.families.base import Family
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 1 << 23
 # By how much of its loss a fit may be off, as far as its check can tell, and still be exact enough or of use.
 _SMALL_MISFIT, _LARGE_MISFIT = 0.003, 0.02
+_SMALL_KINKED_MISFIT = 0.0005  # its check is an estimate, not a bound
 _PARALLEL_WIDTH = 48
 _FEW_ROWS = 100  # in a block, to tell its usual values by
 
@@ -53,6 +55,8 @@ class Reference:
     buffer: list[Block] = field(default_factory=list)  # the rows of the block under way
     loss_offset: float = 0.0  # the summed loss, less its quadratic
     scale_sums: np.ndarray = field(default_factory=lambda: np.zeros(3))  # of the scale, and `newton.clipped_sums`
+    width: float = 0.0  # to which a kinked loss is smoothed
+    evidence: likelihood.Evidence = field(default_factory=likelihood.Evidence)
     prior_share: float = 1.0  # of the family's prior
     sample: Sample = field(default_factory=Sample)  # of the rows since a run last ended
     earlier_weights: Linear | None = None  # at which the rows before that were expanded, on average,
@@ -70,7 +74,10 @@ class Reference:
 
     def ridge(self) -> float:
         """The L2 penalty in force."""
-        return self.l2 or self.family.prior_precision * self.prior_share / self.moments.rows
+        return self.l2 or self.family.prior_precision * self.prior_share * self._loss_unit() / self.moments.rows
+
+    def _loss_unit(self, mean_loss: float = math.inf) -> float:
+        return self.family.loss_unit(newton.mean_target(self.moments), mean_loss)
 
     def add(self, block: Block) -> None:
         if self.family.is_quadratic:
@@ -114,6 +121,7 @@ class Reference:
             moments.log_weights = np.nan
         self.loss_offset *= factor
         self.scale_sums = self.scale_sums * factor
+        self.evidence = self.evidence.discounted(factor)
         self.sample = self.sample.discounted(factor)
         self.earlier_weight *= factor
         self.earlier_excess *= factor
@@ -130,7 +138,8 @@ class Reference:
             is_wild = self._note_wild_rows(block)
         self.buffer = []
         if self.weights is None:
-            start = newton.starting_point(self.family, plain, self.l1, self.l2)
+            assert block is not None
+            start = likelihood.first_model(self.family, plain, PassInMemory(block, plain), self.l1, self.l2)
         else:
             start = self.weights.towards(newton.constant(plain), 0)
         # A block need only be expanded near the optimum. The last step then goes the rest of the way.
@@ -141,19 +150,64 @@ class Reference:
             return newton.minimise(objective.expand, start, plain, *penalties, self._is_penalised, last_gain, 60)
 
         curvature = self.curvature.named(terms)
-        objective = BlockObjective(self.family, block, plain.weight, curvature, self.loss_offset, self.scale_sums)
-        if is_wild.any() and not is_wild.all() and not self.family.is_robust:
-            # Until a wild row lies far out, its curvature makes each step so short that the fit seems to have ended.
-            tame = minimise(objective.without(is_wild), start).model
-            start = tame.towards(newton.constant(plain), 0)
-        outcome = minimise(objective, start)
+        objective = BlockObjective(
+            self.family, block, plain.weight, curvature, self.loss_offset, self.scale_sums, newton.mean_target(plain)
+        )
+        if self.family.is_kinked:
+            outcome = self._smoothed_fit(objective, start, is_most=plain.weight >= 2 * weight_before)
+        else:
+            if is_wild.any() and not is_wild.all() and not self.family.is_robust:
+                # Until a wild row lies far out, its curvature makes each step so short that the fit seems over.
+                tame_rows = objective.without(is_wild)
+                start = minimise(tame_rows, self._reined(start, tame_rows.block)).model.towards(
+                    newton.constant(plain), 0
+                )
+            outcome = minimise(objective, self._reined(start, block))
 
         last = outcome.expansion
         assert isinstance(last, BlockExpansion)
         if block is not None and last.rows is not None:
             self.sample = self.sample.with_block(block, last.rows, last.scale, is_wild)
+            if not self.family.has_residuals:
+                self.evidence = self.evidence.with_block(self.family, block, outcome.model, plain)
         self.curvature, self.weights = last.moments, outcome.model
         self.loss_offset, self.scale_sums = last.loss_offset, last.scale_sums
+        return outcome
+
+    def _reined(self, start: Linear, block: Block | None) -> Linear:
+        """Drawn towards zero while some row is far up a steep loss, which Newton's method descends only slowly."""
+        if block is None or not self.family.is_steep:
+            return start
+        level = self.family.start(newton.mean_target(self.moments))
+        most = 100 * self.family.losses(block.target, np.full(len(block), level), 1.0).sum() + self._loss_unit()
+        offset = 0.0 if block.offsets is None else float(block.offsets.max())
+        flat = newton.constant(self.moments, level - offset if self.moments.intercept else 0.0)
+        for _ in range(40):
+            if self.family.losses(block.target, start.margins(block), 1.0).sum() <= most:
+                break
+            start = start.towards(flat, 0.5)
+        return start
+
+    def _smoothed_fit(self, objective: BlockObjective, start: Linear, is_most: bool) -> newton.Outcome:
+        """A block that `is_most` of the rows chooses the width, and later ones keep it.
+
+        It is the widest that costs next to nothing, since a narrow quadratic holds only near where it was taken.
+        """
+        plain, block = self.moments, objective.block
+        width = smoothing.first_width(self.family, plain, start) if is_most else self.width
+        stages = smoothing.stages(objective.expand, start, width, plain, self.l1, self.l2)
+        outcome = next(stages)
+        if is_most and block is not None:
+            negligible = max(2e-4, plain.size / plain.rows / 4)  # the second is a share of the fit's own noise
+            for narrower in stages:
+                before, after = (
+                    self.family.losses(block.target, fit.model.margins(block), 1.0) for fit in (outcome, narrower)
+                )
+                usual = np.minimum(after, 100 * np.quantile(after, 0.9) or np.inf)  # outliers would swamp the sum
+                if block.row_weights() @ (before - after - negligible * usual) <= 0:
+                    break
+                outcome = narrower
+        self.width = outcome.expansion.scale
         return outcome
 
     def _note_wild_rows(self, block: Block) -> np.ndarray:
@@ -171,7 +225,13 @@ class Reference:
     def _is_penalised(self) -> bool:
         return bool(self.l1 or self.l2)
 
+    @property
+    def _small_misfit(self) -> float:
+        return _SMALL_KINKED_MISFIT if self.family.is_kinked else _SMALL_MISFIT
+
     def _scale(self) -> float:
+        if self.family.is_kinked:
+            return self.width
         return float(self.scale_sums[0]) / self.moments.weight if self.family.is_robust else 1.0
 
     def swap_classes(self) -> None:
@@ -205,14 +265,26 @@ class Reference:
         if self.family.is_quadratic:
             return solvers.solve(self.moments.named(terms), self.l1, self.l2)
         self.cut_blocks += bool(self.buffer)
+        all_rows = None if self.moments.rows else self.copy()._discount(joined(self.buffer))
         outcome, misfit, is_of_sample = self._checked_fit(terms, rival, 1e-12)
-        self.needs_passes = is_of_sample or not misfit <= _SMALL_MISFIT
+        self.needs_passes = is_of_sample or not misfit <= self._small_misfit
         loss = self._real_loss(outcome.model)
         self.earlier_excess = min(misfit, 1e6) * self._yardstick(loss, outcome.expansion.scale)
-        if is_of_sample:
+        if is_of_sample and self.family.is_kinked:  # its last stage is too narrow to go on from
+            self.earlier_excess = loss * _LARGE_MISFIT
+        elif is_of_sample:
             self._adopt(outcome)
-        self.loss_offset += loss - self._quadratic_loss(outcome.model)
+        if is_of_sample and not self.family.has_residuals:
+            self.evidence = replace(self.evidence, pearson=outcome.expansion.pearson)
+        if not (is_of_sample and self.family.is_kinked):
+            self.loss_offset += loss - self._quadratic_loss(outcome.model)
 
+        if all_rows is not None and self.family.has_dispersion:
+            read = PassInMemory(all_rows, self.moments.named(terms))
+            self.evidence = likelihood.gather(self.family, outcome, self.evidence, read)
+        if all_rows is not None and self.family.is_kinked:
+            self.needs_passes = False
+            return self._exact_quantile(terms, PassInMemory(all_rows, self.moments.named(terms)))
         solution = self._solution(outcome, loss)
         solution.unreliable = not misfit <= _LARGE_MISFIT
         if is_of_sample:  # the curvature does not tell the noise of the sample
@@ -222,11 +294,23 @@ class Reference:
 
     def refine(self, terms: list[Term], rival: Linear | None, read: passes.Pass) -> Solution:
         """After `finish`: expand all rows afresh, in as many passes as it takes."""
-        outcome = self._problem(terms).refit(read, self._best_start(rival), self._scale())
-        self._adopt(outcome)
+        if self.family.is_kinked:
+            solution = self._exact_quantile(terms, read)
+            self.curvature, self.loss_offset = smoothing.quadratic(self.family, read, solution, self.width)
+            self.weights = solution.linear
+        else:
+            outcome = self._problem(terms).refit(read, self._best_start(rival), self._scale())
+            if not self.family.has_residuals:
+                evidence = replace(self.evidence, pearson=outcome.expansion.pearson)
+                self.evidence = likelihood.gather(self.family, outcome, evidence, read)
+            self._adopt(outcome)
+            solution = self._solution(outcome, self._quadratic_loss(outcome.model))
         self.sample, self.needs_passes = Sample(), False
-        self.earlier_weights, self.earlier_weight, self.earlier_excess = outcome.model, self.moments.weight, 0.0
-        return self._solution(outcome, self._quadratic_loss(outcome.model))
+        self.earlier_weights, self.earlier_weight, self.earlier_excess = self.weights, self.moments.weight, 0.0
+        return solution
+
+    def _exact_quantile(self, terms: list[Term], read: passes.Pass) -> Solution:
+        return passes.solve(self.family, self.moments.named(terms), read, self.l1, self.l2)
 
     def forget_rows(self) -> None:
         """After `finish`, which has noted what the sample shows."""
@@ -240,7 +324,7 @@ class Reference:
         """The one-pass fit, or a fit to the sample where that is nearer the optimum."""
         outcome = self._absorb(terms, tolerance)
         one_pass = _Checked(outcome, self._misfit(outcome, rival))
-        if one_pass.misfit <= _SMALL_MISFIT or not self._is_all_sampled:
+        if one_pass.misfit <= self._small_misfit or not self._is_all_sampled:
             return one_pass
         repaired = repair.fit_sample(self.sample, self._problem(terms), outcome, self._best_start(rival))
         if repaired is None:
@@ -259,10 +343,11 @@ class Reference:
             if self.earlier_weights is not None:  # those rows are gone, so the later ones stand in for them
                 stand_in = audit.excess_loss(sample, family, weights, scale, self.earlier_weights)
                 excess += stand_in * self.earlier_weight / sample.weight
-            if rival is not None and self._is_all_sampled and not (family.is_robust or self._is_penalised):
+            if rival is not None and self._is_all_sampled and not (family.has_residuals or self._is_penalised):
                 excess = max(excess, sample.loss(family, weights, scale) - sample.loss(family, rival, scale))
         loss = self._real_loss(weights)
-        misstated = abs(loss - self._quadratic_loss(weights))
+        # A sample tells a kinked loss less well than its quadratics do.
+        misstated = 0.0 if family.is_kinked else abs(loss - self._quadratic_loss(weights))
         return _share(max(excess, misstated), self._yardstick(loss, scale))
 
     @property
@@ -285,8 +370,10 @@ class Reference:
         plain = self.moments
         if self.family.is_robust:  # on the scale of its loss, but no outlier can swamp it
             return scale**2 * plain.weight / 2
+        if self.family.is_kinked:
+            return max(loss, scale * plain.weight)
         # A fit that is nearly perfect is not judged on the crumbs of loss that remain.
-        return max(loss, 10 * plain.weight / plain.rows)
+        return max(loss, 10 * self._loss_unit(loss / plain.weight) * plain.weight / plain.rows)
 
     def _problem(self, terms: list[Term]) -> passes.Problem:
         plain = self.moments.named(terms)
@@ -315,8 +402,11 @@ class Reference:
         if self.family.is_robust:
             clipped, inside = self.scale_sums[1:] / weight
             solution = newton.robust_solution(self.family, outcome, self.l1, self.l2, clipped, inside)
+        elif self.family.is_kinked:
+            solution = smoothing.describe(self.family, outcome, max(loss, 0) / weight, self.l1, self.l2)
         else:
-            solution = newton.likelihood_solution(self.family, outcome, max(loss, 0) / weight, self.l1, self.l2)
+            mean_loss = max(loss, 0) / weight
+            solution = likelihood.describe(self.family, outcome, mean_loss, self.evidence, self.l1, self.l2)
         solution.approximate = True
         return solution
 

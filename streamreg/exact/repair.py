@@ -1,15 +1,13 @@
 """A fit to the sample alone, for when the quadratics have failed and the rows cannot be read again."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.linear import Linear
 from streamreg.exact import newton, passes
-from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.reweighing import PassInMemory
 from streamreg.exact.sample import Sample
 
 _ROWS_PER_TERM = 20  # with fewer, the sample's own noise is more than a repair may leave
@@ -18,19 +16,6 @@ _ROWS_PER_TERM = 20  # with fewer, the sample's own noise is more than a repair 
 class Repair(NamedTuple):
     outcome: newton.Outcome
     excess_loss: float  # over all rows, that is to be expected from fitting only some
-
-
-@dataclass
-class _PassInMemory:
-    rows: Block
-    plain: Accumulator
-
-    def __call__(self, reweigh: passes.Reweigh) -> tuple[Accumulator, np.ndarray]:
-        block, figures = reweigh(self.rows)
-        moments = Accumulator(self.plain.intercept, self.plain.standardize)
-        moments.add(block)
-        moments.rows = self.plain.rows
-        return moments.named(self.plain.terms), figures
 
 
 def fit_sample(sample: Sample, problem: passes.Problem, one_pass: newton.Outcome, start: Linear) -> Repair | None:
@@ -42,7 +27,7 @@ def fit_sample(sample: Sample, problem: passes.Problem, one_pass: newton.Outcome
     weights = sample.weights() * (plain.weight / sample.weight)
 
     def fit(row_weights: np.ndarray, start: Linear, scale: float) -> newton.Outcome:
-        return problem.refit(_PassInMemory(rows.retarget(rows.target, row_weights), plain), start, scale)
+        return problem.refit(PassInMemory(rows.retarget(rows.target, row_weights), plain), start, scale)
 
     # A row that was sure to be kept is no source of noise, so it is in both halves.
     is_sure, is_odd = sample.chances() == 1, np.arange(len(rows)) % 2 == 1

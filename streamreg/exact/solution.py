@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 nan = math.nan
+STATISTICS = "constant", "deviance", "null_deviance", "dispersion", "pearson_chi2"
 
 
 class CovarianceRoot(NamedTuple):
@@ -40,14 +41,14 @@ class Solution:
     has_intercept: bool
     rows: float
     rank: int
-    loss: float  # MSE, or log-loss, over the rows that were fitted
-    r2: float  # McFadden's for a logistic fit; uncentred unless the terms span a constant
+    loss: float  # the family's mean loss over the rows that were fitted
+    r2: float  # the share of a constant's loss that is explained; uncentred unless the terms span a constant
     family: Family = LINEAR
     l1: float = 0.0
     l2: float = 0.0
     intercept_stderr: float = nan
     stderr: dict[str, float] = field(default_factory=dict)
-    errors: str = "classical"  # or "HC1", or "posterior"
+    errors: str = "classical"  # or "HC1", "Powell" or "posterior"
     sigma2: float = nan
     log_likelihood: float = nan
     collinear: list[str] = field(default_factory=list)
@@ -55,6 +56,11 @@ class Solution:
     unreliable: bool = False  # a one-pass fit that failed its check on real rows
     separation: bool = False
     scale: float = nan  # of a Huber fit's residuals
+    constant: float = nan  # the best prediction without terms: a mean, a rate for each unit of exposure, or a quantile
+    deviance: float = nan
+    null_deviance: float = nan  # of that constant, with the offset
+    dispersion: float = nan  # Pearson's estimate, or 1 where the family fixes it
+    pearson_chi2: float = nan
     curve: list[float] = field(default_factory=list)  # the MSE after each epoch of gradient descent
     path: PenaltyPath | None = None
     names: list[str] | None = None
@@ -178,9 +184,8 @@ class Solution:
 
     def summary(self) -> dict[str, Any]:
         keys = "model loss r2 rank intercept coef intercept_stderr stderr errors l1 l2 sigma2 log_likelihood aic bic"
-        return {
-            key: getattr(self, key) for key in [*keys.split(), "collinear", "approximate", "unreliable", "separation"]
-        }
+        flags = "collinear", "approximate", "unreliable", "separation"
+        return {key: getattr(self, key) for key in [*keys.split(), *STATISTICS, *flags]}
 
     def __repr__(self) -> str:
         return f"<Solution: {self.model}, {self.rows:,.0f} rows, rank {self.rank}, loss {self.loss:.6g}>"

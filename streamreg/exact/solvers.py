@@ -29,6 +29,7 @@ def describe(system: System, fit: Fit, l1: float = 0.0, l2: float = 0.0) -> Solu
     solution = Solution(linear, linear.intercept, coef, system.intercept, n, fit.rank, loss, float(r2), l1=l1, l2=l2)
     solution.collinear, solution.names = fit.collinear, moments.names
     solution.stderr = dict.fromkeys(coef, math.nan)
+    solution.constant = float(mean)
     squares = loss * moments.weight
     if n > fit.rank:
         solution.sigma2 = squares / (n - fit.rank)

@@ -12,6 +12,7 @@ from streamreg.core.simd import Lanes, like
 from streamreg.families.scores import ErrorScores, Scores
 
 Key = tuple[int, float]  # a family as kernels know it: its code and its parameter
+TOTALS = 4  # the length of `Family.totals`
 
 
 class WorkingResponse(NamedTuple):
@@ -32,6 +33,16 @@ class WorkingResponse(NamedTuple):
         return block.retarget(targets, self.weights)
 
 
+class NullFit(NamedTuple):
+    """What a likelihood's totals tell. The losses are those that are minimised, summed."""
+
+    constant: float  # the best prediction without terms, at an offset of zero
+    loss: float  # of that constant
+    loss_at_zero: float  # of a margin that is only the offset
+    least_loss: float  # of predicting each target itself
+    saturated_likelihood: float  # the log-likelihood of doing so, unless it depends on a dispersion
+
+
 class Family:
     """A loss on a margin, which is the intercept plus the weighted terms. The defaults are those of squared loss.
 
@@ -50,6 +61,9 @@ class Family:
     scores: Scores = ErrorScores()
     reported_factor = 2.0  # the reported loss over the one that is minimised, as for the MSE or a deviance
     is_quadratic = False  # whether the moments of the rows hold all of the loss
+    is_steep = False  # whether the loss grows exponentially with the margin
+    is_kinked = False  # whether the loss has a corner, which Newton's method needs smoothed
+    has_dispersion = False  # whether its likelihood has a scale to estimate
     threshold = math.inf  # in residual scales; a larger residual pulls no harder
     step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature
     prior_precision = 0.0  # on each standardised weight of a one-pass reference that has no penalty
@@ -131,15 +145,37 @@ class Family:
     def working_response(
         self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray
     ) -> WorkingResponse:
-        """The least-squares problem of one Newton step. `scale` is that of the residuals, for a robust loss."""
+        """The least-squares problem of one Newton step.
+
+        `scale` is that of the residuals for a robust loss, and the width of the smoothing for a kinked one.
+        """
         return WorkingResponse(y, weights)
 
-    def null_loss(self, mean_target: float | None) -> float:
-        """For a likelihood's R²: the reported loss of the best constant, or given None, of a margin of zero."""
+    def loss_unit(self, mean_target: float, mean_loss: float = math.inf) -> float:
+        """A usual size of a likelihood's loss, by which tolerances are freed from the target's unit."""
+        return 1.0
+
+    def totals(self, block: Block) -> np.ndarray:
+        """Sums over a likelihood's rows that need no fit, for `null_fit`."""
+        return np.zeros(TOTALS)
+
+    def null_fit(self, totals: np.ndarray, mean_target: float, weight: float) -> NullFit:
+        return NullFit(mean_target, math.nan, math.nan, 0.0, math.nan)
+
+    def pearson(self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray) -> float:
+        """Pearson's χ² of a likelihood."""
         return math.nan
 
-    def log_likelihood(self, summed_loss: float) -> float:
-        """Of a maximum-likelihood fit, if the loss that it minimised is enough to tell."""
+    def guess(self, y: np.ndarray, weights: np.ndarray, mean_target: float) -> WorkingResponse:
+        """For a steep loss: a least-squares problem that needs no margins, and whose fit is near the optimum."""
+        return WorkingResponse(y, weights)
+
+    def information(self, margins: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For a likelihood with a dispersion: each row's expected curvature."""
+        return weights
+
+    def saturated_likelihood(self, y: np.ndarray, weights: np.ndarray, dispersion: float) -> float:
+        """For a likelihood with a dispersion: its logarithm, were each mean the target itself."""
         return math.nan
 
     def __repr__(self) -> str:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from streamreg.core.jit import inline
 from streamreg.core.simd import Lanes, like
 from streamreg.families.tweedie import Tweedie
@@ -13,6 +15,7 @@ class Gamma(Tweedie):
     learners = {"gamma": 0.0}
     parameter_name, parameter = None, 2.0
     target_range = (math.ulp(0.0), math.inf)
+    prior_precision = 0.0
 
     @staticmethod
     @inline
@@ -23,6 +26,14 @@ class Gamma(Tweedie):
     @inline
     def curvature(power: float, mean: Lanes) -> Lanes:
         return like(1.0, mean)
+
+    def saturated_likelihood(self, y: np.ndarray, weights: np.ndarray, dispersion: float) -> float:
+        from scipy.special import gammaln
+
+        if not 0 < dispersion < math.inf:
+            return math.nan
+        shapes = weights / dispersion
+        return float(np.sum(shapes * (np.log(shapes) - 1) - gammaln(shapes) - np.log(y)))
 
 
 FAMILY = Gamma()

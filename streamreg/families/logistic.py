@@ -1,12 +1,13 @@
-"""Log-loss on two classes, with the logit link."""
+"""Log-loss on two classes, or on the share of successes in some trials, with the logit link."""
 
 import math
 
 import numpy as np
 
+from streamreg.core.block import Block
 from streamreg.core.jit import inline, kernel
 from streamreg.core.simd import Lanes, exp, sigmoid
-from streamreg.families.base import Family, WorkingResponse
+from streamreg.families.base import Family, NullFit, WorkingResponse
 from streamreg.families.scores import ClassScores
 
 _LEAST_PROBABILITY = 1e-15
@@ -26,16 +27,37 @@ def _expand(y: np.ndarray, margins: np.ndarray, weights: np.ndarray) -> tuple[np
     for i in range(len(y)):
         odds[i] = exp(-abs(margins[i]))
     for i in range(len(y)):
-        sign = 2 * y[i] - 1
         lesser = odds[i] / (1 + odds[i])
-        wrong = lesser if sign * margins[i] > 0 else 1 - lesser
+        against = 1 - y[i] if margins[i] > 0 else y[i]  # the share of the less likely class
+        error = lesser - against if margins[i] > 0 else against - lesser
         # The floor bounds the working target. It changes the step's length, not where the steps end.
-        curvature = max(lesser * (1 - lesser), 1e-9 * wrong, 1e-200)
-        targets[i] = margins[i] + sign * wrong / curvature
+        curvature = max(lesser * (1 - lesser), 1e-9 * abs(error), 1e-200)
+        targets[i] = margins[i] + error / curvature
         curvatures[i] = weights[i] * curvature
-        loss += weights[i] * (math.log1p(odds[i]) + max(-sign * margins[i], 0.0))
-        quadratic += weights[i] * wrong * (wrong / curvature) / 2
+        loss += weights[i] * (math.log1p(odds[i]) + against * abs(margins[i]))
+        quadratic += weights[i] * error * (error / curvature) / 2
     return targets, curvatures, loss, quadratic
+
+
+@kernel
+def _pearson(y: np.ndarray, margins: np.ndarray, weights: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(y)):
+        root_odds = exp(margins[i] / 2)
+        total += weights[i] * (y[i] / root_odds - (1 - y[i]) * root_odds) ** 2
+    return total
+
+
+@kernel
+def _totals(y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The entropy of the proportions, and the logarithm of the number of orders in which their trials can fall."""
+    entropy = orders = 0.0
+    for i in range(len(y)):
+        if 0 < y[i] < 1:
+            successes, failures = weights[i] * y[i], weights[i] * (1 - y[i])
+            entropy -= successes * math.log(y[i]) + failures * math.log1p(-y[i])
+            orders += math.lgamma(weights[i] + 1) - math.lgamma(successes + 1) - math.lgamma(failures + 1)
+    return entropy, orders
 
 
 class Logistic(Family):
@@ -76,19 +98,23 @@ class Logistic(Family):
         return math.log(share / (1 - share))
 
     def losses(self, y: np.ndarray, margins: np.ndarray, scale: float) -> np.ndarray:
-        return np.logaddexp(0.0, (1 - 2 * y) * margins)
+        return np.log1p(np.exp(-np.abs(margins))) + np.where(margins > 0, 1 - y, y) * np.abs(margins)
 
     def working_response(
         self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray, scale: float | np.ndarray
     ) -> WorkingResponse:
         return WorkingResponse(*_expand(y, margins, weights))
 
-    def null_loss(self, mean_target: float | None) -> float:
-        share = 0.5 if mean_target is None else mean_target
-        return -sum(p * math.log(p) for p in (share, 1 - share) if p > 0)
+    def totals(self, block: Block) -> np.ndarray:
+        return np.array([*_totals(block.target, block.row_weights()), 0.0, 0.0])
 
-    def log_likelihood(self, summed_loss: float) -> float:
-        return -summed_loss
+    def null_fit(self, totals: np.ndarray, mean_target: float, weight: float) -> NullFit:
+        entropy, orders = totals[:2].tolist()
+        loss = -weight * sum(p * math.log(p) for p in (mean_target, 1 - mean_target) if p > 0)
+        return NullFit(mean_target, loss, weight * math.log(2), entropy, orders - entropy)
+
+    def pearson(self, y: np.ndarray, margins: np.ndarray, weights: np.ndarray) -> float:
+        return _pearson(y, margins, weights)
 
 
 FAMILY = Logistic()

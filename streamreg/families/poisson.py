@@ -10,6 +10,7 @@ class Poisson(Tweedie):
     code = 3
     learners = {"poisson": 0.0}
     parameter_name, parameter = None, 1.0
+    has_dispersion = False
 
     @staticmethod
     @inline
