@@ -18,6 +18,7 @@ from streamreg.families.base import Family
 
 _SHRINK = 0.2
 _STAGE_TOLERANCE = 0.03  # a stage's last gain, in widths
+_DAMPING = 0.6
 _BINS = 4096
 _BINS_IN_OCTAVE = 16
 _NORMAL = NormalDist()
@@ -63,11 +64,15 @@ class _SmoothedStep:
     family: Family
     model: Linear
     width: float
+    damping: float = 0.0  # no row asks for a step longer than its residual over this, so that few steps overshoot
 
     def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
         y, margins, weights = block.target, self.model.margins(block), block.row_weights()
         working = self.family.working_response(y, margins, weights, self.width)
-        octaves = np.log2(1 + np.abs(y - margins) / self.width)
+        sizes, pulls = np.abs(y - margins), working.pulls(margins)
+        curvatures = np.maximum(working.weights, self.damping * np.abs(pulls) / (sizes + 2 * self.width))
+        working = working._replace(targets=margins + pulls / curvatures, weights=curvatures)
+        octaves = np.log2(1 + sizes / self.width)
         bins = np.minimum(octaves * _BINS_IN_OCTAVE, _BINS - 1).astype(np.intp)
         losses = [working.loss, weights @ self.family.losses(y, margins, self.width)]
         return working.rows_of(block), np.concatenate([losses, np.bincount(bins, weights, _BINS)])
@@ -89,7 +94,7 @@ def fit(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float, st
     """The last stages. The smoothing adds at most one width to the mean loss, and as a rule far less."""
 
     def expand(model: Linear, width: float) -> newton.Expansion:
-        moments, figures = read(_SmoothedStep(family, model, width))
+        moments, figures = read(_SmoothedStep(family, model, width, _DAMPING))
         loss, real_loss = figures[:2].tolist()
         return _SmoothedExpansion(moments, loss, width, unit=width, real_loss=real_loss, sizes=figures[2:])
 

@@ -8,6 +8,11 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import streamreg
+from streamreg.core.arrays import to_block
+from streamreg.exact import passes
+from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.reweighing import PassInMemory
+from streamreg.families import LOGISTIC
 
 LOG = sm.families.links.Log()
 ORACLES = {
@@ -156,3 +161,28 @@ def test_quantile_errors_are_the_asymptotic_ones_and_ties_have_none():
     expected = np.sqrt(np.diag(bread @ design.T @ design @ bread) / 4)
     np.testing.assert_allclose(solution.table().stderr, expected, rtol=0.12)
     assert streamreg.solve(noisy("discrete", 2000)[2], "y", model="quantile").reference.table().stderr.isna().all()
+
+
+def test_proportions_are_binomial():
+    rng = np.random.default_rng(0)
+    x, trials = rng.normal(size=300), rng.integers(1, 30, 300)
+    successes = rng.binomial(trials, 1 / (1 + np.exp(1 - x)))
+    block = to_block(x[:, None]).retarget(successes / trials, trials.astype(float))
+    plain = Accumulator(full=False)
+    plain.add(block)
+    solution = passes.solve(LOGISTIC, plain, PassInMemory(block, plain), 0.0, 0.0)
+    counts = np.column_stack([successes, trials - successes])
+    assert_matches(solution, sm.GLM(counts, sm.add_constant(x), sm.families.Binomial()).fit(tol=1e-13))
+
+
+@pytest.mark.parametrize("model", ["tweedie", "quantile"])
+def test_reference_resumes_and_forgets(model, tmp_path):
+    table, source, out = claims("tweedie", 20_000)[["a", "b", "y"]], tmp_path / "rows.csv", tmp_path / "model"
+    table[:17_000].to_csv(source, index=False)
+    streamreg.fit(source, "y", model=model, out=out, half_life=9000)
+    table.to_csv(source, index=False)
+    resumed = streamreg.fit(source, "y", model=model, out=out, half_life=9000, resume=True).reference
+    aged = table.assign(w=2.0 ** (-np.arange(len(table))[::-1] / 9000))
+    exact = streamreg.solve(aged, "y", model=model, weight="w").reference
+    assert resumed.loss == pytest.approx(exact.loss, rel=0.002)
+    np.testing.assert_allclose(resumed.coef_, exact.coef_, rtol=0.03)
