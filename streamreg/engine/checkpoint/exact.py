@@ -9,10 +9,11 @@ from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import PenaltyPath
 from streamreg.exact.accumulate import DENSE
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.likelihood import Evidence
 from streamreg.exact.reference import Reference
 from streamreg.exact.sample import IMPORTANCE, MARGIN, PRIORITY, SCALE, Sample
-from streamreg.exact.solution import Solution
-from streamreg.families.base import Family
+from streamreg.exact.solution import STATISTICS, Solution
+from streamreg.families.base import TOTALS, Family
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
 
@@ -65,6 +66,8 @@ def write_reference(reference: Reference) -> Document:
         "rows": write_block(joined(reference.buffer)) if reference.buffer else None,
         "loss_offset": number(reference.loss_offset),
         "scale_sums": numbers(reference.scale_sums),
+        "width": reference.width,
+        "evidence": _write_evidence(reference.evidence),
         "prior_share": reference.prior_share,
         "sample": _write_sample(reference.sample),
         "earlier_weights": reference.earlier_weights and write_weights(reference.earlier_weights),
@@ -87,6 +90,8 @@ def read_reference(document: Document, family: Family, half_life: float | None) 
         buffer=[] if document["rows"] is None else [read_block(document["rows"])],
         loss_offset=float(document["loss_offset"]),
         scale_sums=array(document["scale_sums"], shape=(3,)),
+        width=float(document.get("width", 0.0)),
+        evidence=_read_evidence(document.get("evidence")),
         prior_share=float(document["prior_share"]),
         sample=_read_sample(document["sample"]),
         earlier_weights=document["earlier_weights"] and read_weights(document["earlier_weights"]),
@@ -94,6 +99,21 @@ def read_reference(document: Document, family: Family, half_life: float | None) 
         earlier_excess=float(document["earlier_excess"]),
         cut_blocks=document["cut_blocks"],
     )
+
+
+def _write_evidence(evidence: Evidence) -> Document:
+    return {
+        "totals": numbers(evidence.totals),
+        "pearson": number(evidence.pearson),
+        "information": evidence.information and write_moments(evidence.information),
+    }
+
+
+def _read_evidence(document: Document | None) -> Evidence:
+    if document is None:  # format 1 has none
+        return Evidence(pearson=np.nan)
+    information = document["information"] and read_moments(document["information"])
+    return Evidence(array(document["totals"], shape=(TOTALS,)), float(document["pearson"]), information)
 
 
 def _write_sample(sample: Sample) -> Document | None:
@@ -173,6 +193,7 @@ def write_solution(solution: Solution) -> Document:
         "sigma2": number(solution.sigma2),
         "log_likelihood": number(solution.log_likelihood),
         "scale": number(solution.scale),
+        **{name: number(getattr(solution, name)) for name in STATISTICS},
         "l1": solution.l1,
         "l2": solution.l2,
         "collinear": solution.collinear,
@@ -185,7 +206,7 @@ def write_solution(solution: Solution) -> Document:
 
 def read_solution(document: Document, family: Family) -> Solution:
     weights = read_weights(document["weights"])
-    return Solution(
+    solution = Solution(
         linear=weights,
         intercept=weights.intercept,
         coef=dict(zip(document["terms"], map(float, document["coef"]), strict=True)),
@@ -209,6 +230,9 @@ def read_solution(document: Document, family: Family) -> Solution:
         separation=document["separation"],
         path=document["path"] and _read_path(document["path"]),
     )
+    for name in STATISTICS:
+        setattr(solution, name, float(document.get(name, np.nan)))  # format 1 has none
+    return solution
 
 
 def _write_path(path: PenaltyPath) -> Document:
