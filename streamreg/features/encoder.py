@@ -272,7 +272,7 @@ class Encoder:
 
     def widest(self) -> str:
         """What brings the most terms, in words."""
-        sizes = {name: len(levels.slots) for name, levels in self.levels.items()}
+        sizes = {name: len(levels.slots) + (levels.hashed >= 0) for name, levels in self.levels.items()}
         if len(self.sparse.slots) > max([len(self.dense), *sizes.values()]):
             return f"the records' rare keys make at least {len(self.sparse.slots):,}"
         if max(sizes.values(), default=0) < len(self.dense):
