@@ -189,6 +189,9 @@ class Run:
         """What `--json` prints."""
         return summary.summarise(self._state, self._state.solved())
 
+    def _report(self, every_term: bool) -> tuple[dict[str, Any], Solution | None, int]:
+        return summary.for_terminal(self._state, every_term)
+
     def html(self) -> str:
         """The report as one self-contained page."""
         return page.render(summary.view(self._state, self._state.solved()))

@@ -60,9 +60,9 @@ def _print(run: "streamreg.Run", json: bool, crowded: bool = False, every_term: 
         return
     from streamreg.monitor import terminal
 
-    terminal.print_summary(
-        terminal.console(crowded), run.summary(), None if run.reference is None else run.reference.inference, every_term
-    )
+    summary, solution, unlisted = run._report(every_term)
+    inference = None if solution is None else solution.inference
+    terminal.print_summary(terminal.console(crowded), summary, inference, unlisted, every_term)
 
 
 def _version(asked: bool) -> None:

@@ -5,6 +5,7 @@ COLUMNS = 20_000
 RARE_COLUMNS = 512  # beyond it, the rare or late keys of records and the columns of a sparse matrix are sparse terms
 TERMS = 4_096
 NAMED_LEVELS = 65_536
+WIDE_LEVELS = 5_000_000
 HASHED_LEVELS = 1 << 18
 SLOPE_LEVELS = 512
 WINDOW_ROWS = 2_000_000

@@ -34,6 +34,7 @@ from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
 from streamreg.sources.position import Position
 
+_LONG_TABLE = 59  # terms beside the intercept, past which pandas cuts a table short
 _MOST_READING_NOTES = 20
 
 
@@ -103,6 +104,9 @@ class State:
     live: bool = False  # whether its source is a feed
     ended: bool = False  # whether it reached the end of its source
 
+    def __post_init__(self) -> None:
+        self.encoder.may_widen = self.settings.reference
+
     @classmethod
     def for_learning(cls, settings: Settings, encoder: Encoder) -> "State":
         state = cls(settings, encoder)
@@ -164,7 +168,10 @@ class State:
         if self.solution is None and self.reference is not None and self.tally.used:
             with suppress(TooManyTerms):  # by the last block's rows; the run that learns them tells of it
                 self.solution = self.reference.solution(self.encoder.terms(), self.rival_weights())
-        return self.solution
+        solution = self.solution
+        if solution and solution.tabled is None and (self.encoder.absorbed() or len(solution.coef) > _LONG_TABLE):
+            solution.tabled = self.encoder.table_terms(_LONG_TABLE).names()
+        return solution
 
     def moments(self) -> Accumulator:
         if self.reference is None or not self.reference.moments.full:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.core import limits
+from streamreg.core.terms import Terms
 from streamreg.engine.state import State
 from streamreg.exact.solution import Solution
 from streamreg.features import casing, sentinels
-from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Expression
 from streamreg.features.levels import JOINER
 from streamreg.model.model import WeightsSource
@@ -20,9 +21,10 @@ _FOLLOWED_TERMS = 256
 _RARELY_BEYOND_BOUNDS = 1 / 200  # of the rows
 
 
-def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
-    """What `--json` prints. A live view passes the last `solution` that it had time for."""
+def summarise(state: State, solution: Solution | None, terms: Terms | None = None) -> dict[str, Any]:
+    """What `--json` prints. A live view passes the last `solution` that it had time for, and only some `terms`."""
     encoder, schema = state.encoder, state.encoder.schema
+    terms = encoder.table_terms() if terms is None else terms
     rows = state.tally.summary()
     rows["skipped"].setdefault("missing target", 0)
     summary: dict[str, Any] = {"target": spell(schema.response), "rows": rows, "weights": state.default_weights()}
@@ -36,19 +38,34 @@ def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
             "loss": state.reference.mse(weights) if state.reference and has_moments else math.nan,
             "epoch_losses": state.online.epochs.losses,
             "intercept": weights.intercept,
-            "coef": weights.named(encoder.terms()),
+            "coef": dict(weights.named(terms).items()),
         }
         summary["ahead"] = _ahead(state, summary["weights"], state.is_spoiled(solution))
         summary |= {"alerts": state.online.alerts.latest, "alert_count": state.online.alerts.count}
     summary |= {
-        "reference": solution and solution.summary() | {"baselines": _baseline_levels(encoder, solution)},
+        "reference": solution and _reference(solution.only(terms.names()), terms),
         "left_out": encoder.left_out(),
         "missing": encoder.missing(),
         "read_as": state.read_as,
         "skipped_examples": state.tally.examples,
         "notes": _notes(state),
     }
+    if absorbed := encoder.absorbed():
+        summary["fixed_effects"] = absorbed
     return words.finite(summary)
+
+
+def for_terminal(state: State, every_term: bool) -> tuple[dict[str, Any], Solution | None, int]:
+    """A summary and a solution with the terms that a terminal may show, and the number of levels that they lack."""
+    encoder, solution = state.encoder, state.solved()
+    rows = words.shown_terms(has_online=state.online is not None)
+    terms = encoder.table_terms(long=rows - 1, most_levels=None if every_term else rows)
+    unlisted = encoder.table_terms().size - terms.size
+    return summarise(state, solution, terms), solution and solution.only(terms.names()), unlisted
+
+
+def _reference(solution: Solution, terms: Terms) -> dict[str, Any]:
+    return solution.summary() | {"baselines": _baseline_levels(terms, solution)}
 
 
 def online_figures(state: State) -> dict[str, Any]:
@@ -81,9 +98,9 @@ def _notes(state: State) -> list[str]:
         notes.append(f"All rows so far are of one class, {labels.names[0]!r}")
     for name, levels in state.encoder.levels.items():
         notes += _merged_note(name, levels.merged())
-        notes += _twins_note(name, levels.slots)
+        notes += _twins_note(name, levels.possible_twins())
         if levels.hashed >= 0:
-            notes.append(f"The first {len(levels.slots) - 1:,} levels of {name} have names; the others are hashed")
+            notes.append(f"The first {len(levels):,} levels of {name} have names; the others are hashed")
     for name, slope_levels in state.encoder.slopes.items():
         notes += _merged_note(name, sorted(state.encoder.respelt.get(name, {}).items()))
         notes += _twins_note(name, slope_levels)
@@ -110,12 +127,12 @@ def _twins_note(name: str, levels: Collection[str]) -> list[str]:
     return [f"{name} has separate levels that differ only in letter case: {twins}"] if twins else []
 
 
-def _baseline_levels(encoder: Encoder, solution: Solution) -> dict[str, list[str]]:
+def _baseline_levels(terms: Terms, solution: Solution) -> dict[str, list[str]]:
     """Each level that the reference left out for the intercept to stand for, with the levels measured from it."""
     if not solution.has_intercept:
         return {}
-    groups: dict[int, list[str]] = {}
-    for term in encoder.terms():
+    groups: dict[int, list[str]] = {levels.group: list(levels.names) for levels in terms.wide}
+    for term in terms:
         if term.group >= 0:
             groups.setdefault(term.group, []).append(term.name)
     return {
@@ -147,13 +164,14 @@ def _deviations(state: State) -> np.ndarray:
 
 
 def view(state: State, solution: Solution | None) -> page.View:
-    terms, deviations, online = state.encoder.terms(), _deviations(state), state.online
+    terms = state.encoder.table_terms(most_levels=limits.TERMS)
+    deviations, online = _deviations(state), state.online
     followed = [
         term for term in terms if term.kind == "dense" or (term.kind == "slot" and term.position < FOLLOWED_LEVELS)
     ]
     snapshots = online.history.weights if online else []
     return page.View(
-        summary=summarise(state, solution),
+        summary=summarise(state, solution, terms),
         history=online.metrics.history() if online else {},
         units={term.name: float(deviations[term.position]) for term in terms if term.kind == "dense"},
         critical=solution.critical(0.95) if solution else math.nan,

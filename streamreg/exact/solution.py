@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ from streamreg.core.arrays import to_block
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, check_level
 from streamreg.core.linear import Linear
+from streamreg.core.named import Names, selected
 from streamreg.core.terms import PenaltyPath
 from streamreg.exact.system import System
 from streamreg.families import LINEAR, switch
@@ -36,7 +38,7 @@ class Solution:
 
     linear: Linear
     intercept: float
-    coef: dict[str, float]
+    coef: Mapping[str, float]  # a dict, unless a column is wide
     has_intercept: bool
     rows: float
     rank: int
@@ -46,7 +48,7 @@ class Solution:
     l1: float = 0.0
     l2: float = 0.0
     intercept_stderr: float = nan
-    stderr: dict[str, float] = field(default_factory=dict)
+    stderr: Mapping[str, float] = field(default_factory=dict)
     errors: str = "classical"  # or "HC1", or "posterior"
     sigma2: float = nan
     log_likelihood: float = nan
@@ -58,6 +60,7 @@ class Solution:
     curve: list[float] = field(default_factory=list)  # the MSE after each epoch of gradient descent
     path: PenaltyPath | None = None
     names: list[str] | None = None
+    tabled: Names | None = None  # the terms that tables show, in order; all, by default
     covariance_root: CovarianceRoot | None = None  # too large to save or send
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,9 +69,12 @@ class Solution:
     def copy(self) -> "Solution":
         """It shares only the covariance, which nothing changes."""
         linear, collinear, path = copy.deepcopy((self.linear, self.collinear, self.path))
-        return replace(
-            self, linear=linear, collinear=collinear, path=path, coef=dict(self.coef), stderr=dict(self.stderr)
-        )
+        coef, stderr = copy.copy(self.coef), copy.copy(self.stderr)
+        return replace(self, linear=linear, collinear=collinear, path=path, coef=coef, stderr=stderr)
+
+    def only(self, names: Names) -> "Solution":
+        """With just these terms in `coef` and `stderr`, in this order."""
+        return replace(self, coef=selected(self.coef, names), stderr=selected(self.stderr, names), tabled=None)
 
     @property
     def model(self) -> str:
@@ -109,9 +115,12 @@ class Solution:
     def inference(self, level: float = 0.95) -> tuple[list[str], dict[str, np.ndarray]]:
         from scipy import special
 
+        if self.tabled is not None:
+            return self.only(self.tabled).inference(level)
+        errors = dict(self.stderr.items())
         lead = int(self.has_intercept)
         coef = np.array([self.intercept] * lead + list(self.coef.values()))
-        stderr = np.array([self.intercept_stderr] * lead + [self.stderr.get(name, nan) for name in self.coef])
+        stderr = np.array([self.intercept_stderr] * lead + [errors.get(name, nan) for name in self.coef])
         with np.errstate(divide="ignore", invalid="ignore"):
             t, half = coef / stderr, self.critical(level) * stderr
         p = 2 * special.stdtr(min(self._freedom, 1e18), -np.abs(t))

@@ -41,11 +41,19 @@ def _some(items: list[str], most: int = 6) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
+def shown_terms(has_online: bool) -> int:
+    """The rows of a terminal's table of coefficients. An online run has a table of scores too."""
+    return 12 if has_online else 24
+
+
 def remarks(summary: dict[str, Any]) -> list[str]:
     """What a reader should know beside the figures."""
     lines = []
     if interval := summary.get("online", {}).get("interval"):
         lines.append(interval_line(interval))
+    if effects := summary.get("fixed_effects"):
+        counts = [f"{name}: {count:,} level{'s' * (count != 1)}" for name, count in effects.items()]
+        lines.append("Fixed effects, not listed. " + ", ".join(counts))
     if summary["read_as"]:
         lines.append("Read as: " + _some(summary["read_as"]))
     if summary["left_out"]:
