@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.checks import require, shaped
+from streamreg.core.named import Names
+from streamreg.features.strings import from_names
 
 Document = dict[str, Any]
 
@@ -24,3 +26,18 @@ def array(values: Any, dtype: type = np.float64, shape: tuple[int, ...] | None =
     made: np.ndarray = np.array(values, dtype, order="C")
     require(shaped(made, shape or (len(made),), dtype))
     return made
+
+
+def write_texts(texts: Names) -> Document:
+    """A list of texts that is too long for JSON."""
+    return {"starts": texts.starts, "utf8": texts.utf8}
+
+
+def read_texts(document: Document | list[str]) -> Names:
+    """Either form of a list of texts."""
+    if isinstance(document, list):
+        return Names.of(document)
+    texts = Names(array(document["starts"], np.int64), array(document["utf8"], np.uint8))
+    require(texts.starts[0] == 0 and texts.starts[-1] == len(texts.utf8))
+    from_names(texts).validate(full=True)
+    return texts
