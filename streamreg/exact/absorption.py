@@ -36,6 +36,12 @@ def choose(level_counts: Counter[int], terms: int, current: int) -> int:
     return current if is_good_enough else largest
 
 
+def check_whole_matrix(terms: int, method: str = "the lasso (--l1)") -> None:
+    """For methods that cannot eliminate a column's levels."""
+    if terms > limits.TERMS:
+        raise TooManyTerms(f"{method} takes at most {limits.TERMS:,} terms")
+
+
 def _excess(levels: int, terms: int) -> str | None:
     """The limit that a design passes if so many of its terms are absorbed."""
     others = terms - levels

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, check_penalty
-from streamreg.exact import dd, subset
+from streamreg.exact import absorption, dd, subset
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.doubt import CovarianceRoot
 from streamreg.exact.solution import Solution
@@ -209,6 +209,7 @@ def gradient_descent(moments: Accumulator, lr: float, epochs: int, tol: float) -
     if not (0 < lr < math.inf and epochs >= 1):
         raise StreamregError("gradient descent needs a positive lr and at least one epoch")
     system = System(moments, False)
+    absorption.check_whole_matrix(system.size - system.intercept, "gradient descent")
     system.fills = []  # the textbook's columns are the raw ones
     units = np.append(system.units, system.target_unit) + moments.exponents[0]
     products = np.ldexp(system.matrix()[0], units[:, None] + units)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.core import limits
-from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.errors import StreamregError
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term, Terms, wide_levels
-from streamreg.exact import accumulate, dd, lasso, schur, selection
+from streamreg.exact import absorption, accumulate, dd, lasso, schur, selection
 from streamreg.exact.accumulate import CONSTANT, FIRST_LEVEL, TARGET
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.covariance import LevelCovariance, Projection
@@ -163,7 +163,6 @@ class System:
         With `of`, they are that accumulator's products, in this system's units.
         """
         if order is None:
-            self._check_listable()
             order = np.arange(self.size + 1)
         if of is None:
             matrix = accumulate.square(self.moments.sums, self.moments.table, self.indices[order])
@@ -176,13 +175,6 @@ class System:
         for fill in self.fills:
             dd.combine(matrix, row_of[fill.column], row_of[fill.indicator], fill.mean)
         return matrix
-
-    def _check_listable(self) -> None:
-        if self.levels is not None and self.size > limits.TERMS + 1:
-            raise StreamregError(
-                f"the lasso (--l1) and gradient descent take at most {limits.TERMS:,} terms, and column "
-                f"{excerpt(self.levels.origin)} has {self.absorbed:,} levels; use --l2, or leave it out with --drop"
-            )
 
     def _shifts(self, of: Accumulator, indices: np.ndarray) -> np.ndarray:
         """The powers of two that take these terms from another accumulator's units to this system's."""
@@ -320,7 +312,7 @@ class System:
 
         Centring is the step that needs the extra digits, so float64 serves from here on.
         """
-        self._check_listable()
+        absorption.check_whole_matrix(self.size - self.intercept)
         return self._standardised(np.flatnonzero(self.scales))
 
     def variances(self) -> np.ndarray:

@@ -30,11 +30,12 @@ def test_wide_blocks_are_summed_in_parallel_to_the_exact_fit(chunk_rows, monkeyp
 @pytest.mark.parametrize(("rows", "chunk_rows"), [(5000, 100), (40_000, None)])
 def test_past_the_limit_on_terms_the_learner_goes_on_alone(model, rows, chunk_rows, tmp_path):
     X, y = regression(rows, 2)
-    frame = frame_of(X, y > 1.5 if model == "logistic" else y).assign(shop=np.arange(rows) % 5000)
-    options = {"model": model, "categorical": ["shop"], "chunk_rows": chunk_rows}
+    frame = frame_of(X, y > 1.5 if model == "logistic" else y)
+    frame = frame.assign(shop=np.arange(rows) % 5000, till=np.arange(rows) % 4500)
+    options = {"model": model, "categorical": ["shop", "till"], "chunk_rows": chunk_rows}
     run = sr.fit(frame, "y", out=tmp_path / "m", **options)
     assert (run.reference, run.rows["used"]) == (None, rows)
-    assert "4,096 terms, and column 'shop'" in run.summary()["notes"][0]
+    assert "4,096 terms beside the levels of one column, and column" in run.summary()["notes"][0]
     assert (
         sr.load(tmp_path / "m").predict(frame) == sr.fit(frame, "y", reference=False, **options).predict(frame)
     ).all()

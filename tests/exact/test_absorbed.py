@@ -163,3 +163,44 @@ def test_more_levels_than_terms(tmp_path):
     assert found.coef["x"] == pytest.approx(within.x @ within.y / (within.x @ within.x), rel=1e-12)
     with pytest.raises(sr.StreamregError, match=r"--l1.*'id'"):
         sr.solve(frame, "y", features=["x", "id"], l1=0.1)
+    learned = sr.fit(frame, "y", features=["x", "id"], l1=0.1)
+    assert learned.reference is None
+    assert "(--l1) takes at most 4,096 terms, and column 'id'" in learned.summary()["notes"][0]
+
+
+def test_an_offset_costs_no_digits():
+    frame = panel(3000, 300)
+    frame["x"] = (frame["x"] * 1024).round()
+    slopes = [sr.solve(frame.assign(x=frame.x + shift), "y", features=["x", "id"]).reference for shift in (0, 2.0**45)]
+    assert slopes[1].coef["x"] == pytest.approx(slopes[0].coef["x"], rel=1e-8)
+    assert slopes[1].stderr["x"] == pytest.approx(slopes[0].stderr["x"], rel=1e-8)
+
+
+def test_levels_of_format_1_stay_beside_the_absorbed_ones(monkeypatch):
+    block = rows()
+    saved = write_moments(summed(block.take(slice(0, 320)), 1000))
+    moments = read_moments({k: v for k, v in saved.items() if k not in ("slot_columns", "absorbed_column")})
+    monkeypatch.setattr(absorption, "FEW_LEVELS", 10)
+    moments.add(block.take(slice(320, None)))
+    assert 0 < moments.absorbed < LARGE
+    assert_same(solvers.solve(moments.named(TERMS)), solvers.solve(summed(block, 1000)), block)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"half_life": 5000}, {"l2": 0.01}, {"model": "huber"}, {"model": "logistic"}, {"model": "logistic", "l2": 0.01}],
+    ids=str,
+)
+def test_the_reference_of_fit_equals_that_of_the_whole_matrix(options, monkeypatch, tmp_path):
+    frame, target = panel(20_000, 40), "won" if options.get("model") == "logistic" else "y"
+
+    def fitted(name):
+        for part in frame[:3000], frame[3000:]:
+            run = sr.fit(part, target, features=["x", "id", "year"], out=tmp_path / name, resume=True, **options)
+        return run.reference
+
+    expected = fitted("whole")
+    monkeypatch.setattr(absorption, "FEW_LEVELS", 10)
+    found = fitted("absorbed")
+    assert found.coef == pytest.approx(expected.coef, abs=1e-8)
+    assert found.stderr == pytest.approx(expected.stderr, rel=1e-7, nan_ok=True)

@@ -138,6 +138,6 @@ def test_weights(write):
 
 
 def test_a_design_past_the_limit_is_refused_by_name():
-    frame = pd.DataFrame({"shop": np.arange(20_000) % 5000, "y": 1.0})
+    frame = pd.DataFrame({"shop": np.arange(20_000) % 5000, "till": np.arange(20_000) % 4500, "y": 1.0})
     with pytest.raises(sr.StreamregError, match="4,096 terms.*'shop'"):
-        sr.solve(frame, "y", categorical=["shop"])
+        sr.solve(frame, "y", categorical=["shop", "till"])
