@@ -9,6 +9,7 @@ import numpy as np
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout, address
 from streamreg.core.linear import Linear
+from streamreg.core.named import large_strings, taken
 from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import LevelTerms, Term, Terms, dense_terms
 from streamreg.exact import absorption
@@ -89,7 +90,7 @@ class Accumulator:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.set_sums(*state["sums"])
-        self.table = np.require(self.table, requirements="CW")
+        self.table = np.require(self.table, requirements=["C", "W"])
 
     def copy(self) -> Self:
         return self.copy_as(type(self))
@@ -141,13 +142,9 @@ class Accumulator:
         slots = [Term(f"level{k}", "slot", k) for k in listed.tolist()]
         terms = Terms(dense_terms(self.names or [f"x{j}" for j in range(self.width)]) + slots)
         if self.absorbed:
-            import pyarrow as pa
-
-            no_names, no_baseline = (
-                pa.repeat(pa.scalar("", pa.large_string()), self.absorbed),
-                np.zeros(self.absorbed, bool),
-            )
-            terms.wide.append(LevelTerms(no_names, np.flatnonzero(self.slot_term >= FIRST_LEVEL), no_baseline, "", -1))
+            absorbed = np.flatnonzero(self.slot_term >= FIRST_LEVEL)
+            no_names = taken(large_strings([""]), np.zeros_like(absorbed))
+            terms.wide.append(LevelTerms(no_names, absorbed, np.zeros(len(absorbed), bool), "", -1))
         return terms
 
     def indices(self, slots: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ def _read_levels(document: Document, moments: Accumulator) -> None:
     require(bool((moments.slot_column[is_absorbed] == moments.absorbed_column).all()))
     if moments.absorbed:
         shape = moments.absorbed, 2, moments.size if moments.full else 1
-        moments.table = np.require(array(document["level_sums"], shape=shape), requirements="CW")
+        moments.table = np.require(array(document["level_sums"], shape=shape), requirements=["C", "W"])
 
 
 def write_reference(reference: Reference) -> Document:
