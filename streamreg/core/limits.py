@@ -8,6 +8,7 @@ NAMED_LEVELS = 65_536
 WIDE_LEVELS = 5_000_000
 HASHED_LEVELS = 1 << 18
 SLOPE_LEVELS = 512
+LEVEL_SUMS = 150_000_000  # an absorbed column's levels times the other terms, at 16 bytes each
 WINDOW_ROWS = 2_000_000
 SUBSET_TERMS = 40
 MODEL_BYTES = 4 << 30
