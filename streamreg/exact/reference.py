@@ -9,7 +9,8 @@ import numpy as np
 from streamreg.core.block import Block, Layout, joined
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
-from streamreg.exact import audit, likelihood, newton, outliers, passes, repair, smoothing, solvers
+from streamreg.exact import absorption, audit, likelihood, newton, outliers, passes, repair, smoothing, solvers
+from streamreg.exact.accumulate import DENSE
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.blockwise import BlockExpansion, BlockObjective
 from streamreg.exact.reweighing import PassInMemory
@@ -80,6 +81,8 @@ class Reference:
         return self.family.loss_unit(newton.mean_target(self.moments), mean_loss)
 
     def add(self, block: Block) -> None:
+        if self.l1:
+            absorption.check_whole_matrix(self.moments.term_count - DENSE)
         if self.family.is_quadratic:
             self.moments.add(self._discount(block))
             return
@@ -106,7 +109,8 @@ class Reference:
         moments = self.moments
         if not moments.rows:
             return _BLOCK_ROWS
-        return max(_BLOCK_ROWS, min(moments.size**2 // 16, _BLOCK_CELLS // (2 + moments.width)))
+        wanted = moments.size**2 // 16 + moments.absorbed
+        return max(_BLOCK_ROWS, min(wanted, _BLOCK_CELLS // (2 + moments.width)))
 
     def _discount(self, block: Block) -> Block:
         """Age the earlier rows by this block's length, and give its rows the weights of their own ages."""
@@ -198,7 +202,7 @@ class Reference:
         stages = smoothing.stages(objective.expand, start, width, plain, self.l1, self.l2)
         outcome = next(stages)
         if is_most and block is not None:
-            negligible = max(2e-4, plain.size / plain.rows / 4)  # the second is a share of the fit's own noise
+            negligible = max(2e-4, plain.term_count / plain.rows / 4)  # the second is a share of the fit's own noise
             for narrower in stages:
                 before, after = (
                     self.family.losses(block.target, fit.model.margins(block), 1.0) for fit in (outcome, narrower)

@@ -22,7 +22,7 @@ def fit_sample(sample: Sample, problem: passes.Problem, one_pass: newton.Outcome
     """None if the sample is too small for the terms, or has no fit. It must stand for all of the problem's rows."""
     assert sample.rows is not None
     rows, plain, family = sample.rows, problem.plain, problem.family
-    if len(rows) < _ROWS_PER_TERM * plain.size:
+    if len(rows) < _ROWS_PER_TERM * plain.term_count:
         return None
     weights = sample.weights() * (plain.weight / sample.weight)
 
@@ -38,7 +38,7 @@ def fit_sample(sample: Sample, problem: passes.Problem, one_pass: newton.Outcome
         half_fits = [fit(half, whole.model, scale).model for half in halves]
     except StreamregError:
         return None
-    if whole.expansion.moments.size < plain.size:  # it lacks a rare level
+    if whole.expansion.moments.term_count < plain.term_count:  # it lacks a rare level
         return None
 
     def losses(model: Linear) -> np.ndarray:

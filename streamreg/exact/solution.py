@@ -4,18 +4,19 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamreg.core import limits
 from streamreg.core.arrays import to_block
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, check_level
 from streamreg.core.linear import Linear
 from streamreg.core.named import Names, selected
 from streamreg.core.terms import PenaltyPath
-from streamreg.exact.system import System
+from streamreg.exact.doubt import CovarianceRoot
 from streamreg.families import LINEAR, switch
 from streamreg.families.base import Family
 
@@ -24,13 +25,6 @@ if TYPE_CHECKING:
 
 nan = math.nan
 STATISTICS = "constant", "deviance", "null_deviance", "dispersion", "pearson_chi2"
-
-
-class CovarianceRoot(NamedTuple):
-    """The system that was solved, and R such that RᵗR is the covariance of its terms in the user's units."""
-
-    system: System
-    root: np.ndarray
 
 
 @dataclass(eq=False, repr=False)
@@ -148,35 +142,21 @@ class Solution:
     def covariance(self) -> "pd.DataFrame":
         import pandas as pd
 
-        system, root = self._root()
-        names = [term.name if term.position >= 0 else "(intercept)" for term in system.terms]
+        names, matrix = self._root().matrix()
+        listed = set(names)
         order = ["(intercept)"] * self.has_intercept + list(self.coef)
-        covariance = pd.DataFrame(root.T @ root, names, names).reindex(index=order, columns=order)
-        errors = [self.intercept_stderr] * self.has_intercept + [self.stderr[name] for name in self.coef]
+        if len(order) > limits.TERMS + 1:
+            order = [name for name in order if name in listed]
+        covariance = pd.DataFrame(matrix, names, names).reindex(index=order, columns=order)
+        errors = [self.intercept_stderr] * self.has_intercept + [
+            self.stderr[name] for name in order[self.has_intercept :]
+        ]
         unidentified = np.isnan(errors) & bool(self.collinear)
         return covariance.mask(unidentified[:, None] | unidentified)
 
     def variance(self, block: Block) -> np.ndarray:
         """Of a new target about its prediction: the noise, and the doubt about the coefficients."""
-        system, root = self._root()
-        has_sparse_terms = any(term.is_sparse for term in system.terms)
-        out, step = np.empty(len(block)), max(2**21 // max(system.size, 1), 1)
-        for start in range(0, len(block), step):
-            part = block.take(slice(start, start + step))
-            design = np.ones((system.size, len(part)))
-            sparse = part.sparse_rows().to_dense(part.layout.slot_count) if has_sparse_terms else np.empty((0, 0))
-            for row, term in zip(design, system.terms, strict=True):
-                if term.kind == "dense":
-                    fill = 0.0 if term.position in system.indicator_of else system.means[term.position]
-                    row[:] = np.where(np.isfinite(part.dense[term.position]), part.dense[term.position], fill)
-                elif term.kind == "missing":
-                    row[:] = ~np.isfinite(part.dense[term.position])
-                elif term.is_sparse:
-                    row[:] = sparse[:, term.position]
-                elif term.position >= 0:
-                    row[:] = part.slots[term.group] == term.position
-            out[start : start + step] = self.sigma2 + ((root @ design) ** 2).sum(axis=0)
-        return out
+        return self.sigma2 + self._root().of_margins(block)
 
     def _block(self, X: ArrayLike) -> Block:
         if len(self.linear.slot):

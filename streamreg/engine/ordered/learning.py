@@ -185,8 +185,10 @@ class Learning:
 
     def _reference_weights(self, terms: Callable[[], list[Term]]) -> Linear | None:
         state = self.state
-        term_count = len(state.encoder.dense) + state.encoder.layout.slot_count
-        if state.reference is None or (term_count > _CHEAP_TERMS and self.online.metrics.rows < term_count**2):
+        levels = max(map(len, state.encoder.levels.values()), default=0)
+        others = len(state.encoder.dense) + state.encoder.layout.slot_count - levels
+        is_cheap = levels + others <= _CHEAP_TERMS or self.online.metrics.rows >= (levels + others) * (others + 64)
+        if state.reference is None or not is_cheap:
             return None
         self.sums.wait()
         with self.sums.within_limit():

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from streamreg.core import limits
 from streamreg.core.block import Block, Layout
 from streamreg.engine.state import State
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
@@ -64,8 +63,6 @@ class BackgroundSums:
         """Past the limit on terms, the learner goes on alone."""
         try:
             yield
-        except TooManyTerms:
+        except TooManyTerms as error:
             self._jobs.clear()
-            self.state.drop_reference(
-                f"There is no reference: it takes at most {limits.TERMS:,} terms, and {self.state.encoder.widest()}"
-            )
+            self.state.drop_reference(f"There is no reference: {error}, and {self.state.encoder.widest()}")

@@ -9,7 +9,7 @@ from streamreg.engine.parallel.summing import Passes, within_limit
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Job, Settings
 from streamreg.engine.state import State
-from streamreg.exact import folds, passes, solvers
+from streamreg.exact import absorption, folds, passes, solvers
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
@@ -64,6 +64,9 @@ def _solve(state: State, reading: Passes) -> None:
     settings, family = state.settings, state.family
 
     def check(encoder: Encoder) -> None:
+        if settings.l1:
+            with within_limit(encoder):
+                absorption.check_whole_matrix(len(encoder.dense) + sum(map(len, encoder.levels.values())))
         if settings.best_subset is not None:
             solvers.check_subset(settings.best_subset, sum(not term.baseline for term in encoder.terms()))
 
