@@ -50,6 +50,8 @@ def tags(family: Family) -> Any:
         made.estimator_type, made.classifier_tags = "classifier", utils.ClassifierTags(multi_class=False)
     else:
         made.estimator_type, made.regressor_tags = "regressor", utils.RegressorTags()
+        # Its checks ask for a score of 0.5, which is meant for R². The same fit explains less of a pinball loss.
+        made.regressor_tags.poor_score = family.name == "quantile"
     return made
 
 

@@ -40,6 +40,7 @@ def over_optimum(learner, y, offset=None):
 
 
 @pytest.mark.parametrize("mean", [0.01, 1, 10_000])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
 def test_counts_reach_the_optimum(mean):
     rng = np.random.default_rng(1)
     days = rng.uniform(1, 365, ROWS)
