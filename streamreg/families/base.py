@@ -45,7 +45,7 @@ class Family:
     reported_factor = 2.0  # the reported loss over the one that is minimised, as for the MSE or a deviance
     is_quadratic = False  # whether the moments of the rows hold all of the loss
     threshold = math.inf  # in residual scales; a larger residual pulls no harder
-    step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature
+    step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature, if that has no unit
     prior_precision = 0.0  # on each standardised weight of a one-pass reference that has no penalty
 
     @property
@@ -98,12 +98,6 @@ class Family:
     def curvature(parameter: float, mean: Lanes) -> Lanes:
         """The expected second derivative of the loss by the margin."""
         return like(1.0, mean)
-
-    @staticmethod
-    @inline
-    def first_margin(parameter: float, y: float) -> float:
-        """The intercept that a learner starts from, given its first target. It is asked only for another link."""
-        return 0.0
 
     @staticmethod
     @inline

@@ -37,7 +37,6 @@ def _link(own_code: int, own: Any, otherwise: Any) -> Any:
 mean = _switch("mean")
 gradient = _switch("gradient")
 curvature = _switch("curvature")
-first_margin = _switch("first_margin")
 row_scores = _switch("row_scores")
 
 

@@ -56,11 +56,6 @@ class Tweedie(Family):
 
     @staticmethod
     @inline
-    def first_margin(power: float, y: float) -> float:
-        return math.log(y) if y > 0 else 0.0
-
-    @staticmethod
-    @inline
     def row_scores(power: float, y: float, prediction: float, mean: float, last: float, rows: int) -> tuple[float, ...]:
         constant = mean if mean > 0 else 1 / (rows + 1)
         # A last target of zero would have an infinite deviance, so it is judged by its absolute error.
