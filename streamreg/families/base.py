@@ -65,7 +65,7 @@ class Family:
     is_kinked = False  # whether the loss has a corner, which Newton's method needs smoothed
     has_dispersion = False  # whether its likelihood has a scale to estimate
     threshold = math.inf  # in residual scales; a larger residual pulls no harder
-    step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature
+    step_gain = 1.0  # the factor on `auto`'s rates: about the inverse of a usual curvature, if that has no unit
     prior_precision = 0.0  # on each standardised weight of a one-pass reference that has no penalty
 
     @property
@@ -118,12 +118,6 @@ class Family:
     def curvature(parameter: float, mean: Lanes) -> Lanes:
         """The expected second derivative of the loss by the margin."""
         return like(1.0, mean)
-
-    @staticmethod
-    @inline
-    def first_margin(parameter: float, y: float) -> float:
-        """The intercept that a learner starts from, given its first target. It is asked only for another link."""
-        return 0.0
 
     @staticmethod
     @inline
