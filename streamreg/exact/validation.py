@@ -31,6 +31,7 @@ Pair = tuple[float, float]  # l1 and l2
 
 _TOLERANCE = 1e-6  # a fit is done when its step gains less than this share of the loss
 _SCALE_TOLERANCE = 0.01
+_MOST_SWINGS = 3
 _MOST_PASSES = 200
 # Values of l1 and of l2 on the first grid. Each costs a prediction for every row, so they are fewer than for moments.
 _STEPS_ALONE, _STEPS_TOGETHER = (61, 56), (21, 12)
@@ -144,6 +145,7 @@ class _NewtonJudge:
         self.trainings = [_Training(family, plain, start) for plain in folds.complements(parts)]
         self.trials: dict[Pair, _Trial] = {}
         self.scale = self._training_scale()  # at which held-out residuals are judged
+        self.swings, self.is_scale_rising = 0, False
         self.best: Pair | None = None
         self._pass(None)
 
@@ -165,11 +167,18 @@ class _NewtonJudge:
     def _training_scale(self) -> float:
         return float(np.mean([training.scale for training in self.trainings]))
 
+    def _follow_scale(self) -> None:
+        """The best penalty sets the scale and the scale picks the best, so after a few swings the scale stays."""
+        change = self._training_scale() - self.scale
+        if abs(change) <= 2 * _SCALE_TOLERANCE * self.scale or self.swings >= _MOST_SWINGS:
+            return
+        self.swings += (change > 0) != self.is_scale_rising
+        self.scale, self.is_scale_rising = self._training_scale(), change > 0
+        self.trials.clear()  # losses at different scales do not compare
+
     def _propose(self, grid: Penalties, aim: Pair) -> None:
         """Take the new models of those pairs for which they are clearly nearer to the true fits."""
-        if abs(self._training_scale() - self.scale) > 2 * _SCALE_TOLERANCE * self.scale:
-            self.scale = self._training_scale()
-            self.trials.clear()  # losses at different scales do not compare
+        self._follow_scale()
         models, gains = zip(*(training.steps(grid) for training in self.trainings), strict=True)
         for place, (pair, gain) in enumerate(zip(_pairs(grid), np.max(gains, axis=0), strict=True)):
             known = self.trials.get(pair)
@@ -202,9 +211,8 @@ class _NewtonJudge:
         moments = folds.combined([system.moments for system in systems])
         system = System(moments, every_level=True, plain=folds.combined([system.plain for system in systems]))
         l1_steps, l2_steps = _STEPS_TOGETHER if l1 == l2 else _STEPS_ALONE
-        largest_l1, *_, least_l1 = solvers.l1_grid(system)
         return Grid(
-            np.geomspace(largest_l1, least_l1, l1_steps) if l1 == "cv" else np.array([l1], float),
+            np.geomspace(*solvers.l1_grid(system)[[0, -1]], l1_steps) if l1 == "cv" else np.array([l1], float),
             solvers.l2_grid(system, l2_steps) if l2 == "cv" else np.array([l2], float),
         )
 
@@ -237,7 +245,7 @@ def cross_validate(
         )
     judge = _NewtonJudge(family, parts, _best_constant(family, plain, read), read_folds)
     choice = search.choose(judge, judge.first_grid(l1, l2))
-    solution = passes.solve(family, plain, read, choice.l1, choice.l2)
+    solution = passes.solve(family, plain, read, choice.l1, choice.l2, judge.mean_model((choice.l1, choice.l2)))
     system = System(plain, every_level=True)
     weights = (system.weights_of(judge.mean_model(pair)) for pair in _pairs(choice.path))
     return search.conclude(solution, choice, search.largest_weights(system, weights))

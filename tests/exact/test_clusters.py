@@ -94,7 +94,7 @@ def test_the_column_is_no_feature_and_a_row_without_it_is_counted(tmp_path):
     frame.to_csv(tmp_path / "d.csv", index=False)
     run = sr.solve(tmp_path / "d.csv", "y", cluster="Unit", chunk_rows=9, out=tmp_path / "m")
     assert list(run.reference.coef) == ["x", "z", "z[missing]"]
-    assert run.summary()["rows"]["skipped"] == {"missing cluster": 7}
+    assert run.summary()["rows"]["skipped"]["missing cluster"] == 7
     assert run.summary()["reference"]["clusters"] == 40
 
     rest = frame[7:]

@@ -123,3 +123,10 @@ def test_separable_classes_and_pure_noise_get_an_answer(penalty):
 def test_the_quantile_is_refused_by_name():
     with pytest.raises(sr.StreamregError, match="cv is not for the quantile"):
         sr.solve(rows_of("huber"), "y", model="quantile", l2="cv")
+
+
+def test_huber_settles_with_more_columns_than_rows():
+    for seed in range(3):
+        X = np.random.default_rng(seed).normal(size=(40, 51))
+        frame = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=X[:, 1] + X[:, 0] / 2)
+        assert sr.solve(frame, "y", model="huber", l2="cv").reference.path["cv_loss"] < 2
