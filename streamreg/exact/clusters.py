@@ -116,7 +116,7 @@ class Scores:
     def _append(self, scores: np.ndarray) -> None:
         """Only the products of the scores matter, so a triangle can stand for any number of rows."""
         if scores.size:
-            self.sums = np.linalg.qr(np.hstack([self.sums, scores]).T, mode="r").T
+            self.sums = _triangle(self.sums.T, scores.T).T
 
     def _house(self, column: int, slots: np.ndarray, places: np.ndarray) -> None:
         """Note that these levels occur in these clusters. An effect with a level in two is not nested."""
@@ -131,10 +131,15 @@ class Scores:
     def root(self) -> np.ndarray:
         """R such that RᵗR is the sum of the products of the clusters' scores."""
         step, sums = max(2**22 // max(len(self.sums), 1), 1), self.sums
-        root = np.empty((0, len(sums)))
+        root: np.ndarray = np.empty((0, len(sums)))
         for start in range(0, sums.shape[1] if len(sums) else 0, step):
-            root = np.linalg.qr(np.vstack([root, sums[:, start : start + step].T]), mode="r")
+            root = _triangle(root, sums[:, start : start + step].T)
         return root
+
+
+def _triangle(*stacks: np.ndarray) -> np.ndarray:
+    """The R of these rows' QR decomposition."""
+    return np.asarray(np.linalg.qr(np.vstack(stacks), mode="r"))
 
 
 # Makes one pass, and sums the influences of its rows.
@@ -178,7 +183,7 @@ def with_errors(
         raise StreamregError("all rows are in one cluster, and --cluster needs two or more")
     if clusters:
         slopes = {place + system.absorbed for place in wanted} - {system.constant}
-        freedom = rows - _parameters(solution.rank, scores, len(slopes.difference(fit.unidentified.tolist())))
+        freedom = rows - _parameters(solution.rank, scores, len(slopes.difference(map(int, fit.unidentified))))
         inflation = clusters / (clusters - 1) * (rows - 1)
     else:
         freedom, inflation = rows - solution.rank, rows

@@ -212,7 +212,7 @@ class _NewtonJudge:
         system = System(moments, every_level=True, plain=folds.combined([system.plain for system in systems]))
         l1_steps, l2_steps = _STEPS_TOGETHER if l1 == l2 else _STEPS_ALONE
         return Grid(
-            np.geomspace(*solvers.l1_grid(system)[[0, -1]], l1_steps) if l1 == "cv" else np.array([l1], float),
+            solvers.l1_grid(system)[0] * np.geomspace(1, 1e-4, l1_steps) if l1 == "cv" else np.array([l1], float),
             solvers.l2_grid(system, l2_steps) if l2 == "cv" else np.array([l2], float),
         )
 
