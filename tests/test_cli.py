@@ -51,7 +51,7 @@ def test_fit_show_and_predict(cli, data):
         ("fit data.csv --target y --out m --log m", "is also --out"),
         ("fit data.csv --target y --out no/m", "folder that exists"),
         ("solve data.csv --target y --l1 -1", "at least 0"),
-        ("solve data.csv --target flag --l2 cv", "linear models"),
+        ("solve data.csv --target flag --best-subset 1", "linear models"),
         ("show data.csv", "not a streamreg model"),
     ],
 )

@@ -11,5 +11,7 @@ SLOPE_LEVELS = 512
 LEVEL_SUMS = 150_000_000  # an absorbed column's levels times the other terms, at 16 bytes each
 WINDOW_ROWS = 2_000_000
 SUBSET_TERMS = 40
+CLUSTER_CELLS = 1 << 28  # numbers: clusters times terms
+VALIDATED_TERMS = 250_000  # for cv by Newton steps, which holds some hundreds of fits
 MODEL_BYTES = 4 << 30
 MODEL_JSON_BYTES = 256 << 20

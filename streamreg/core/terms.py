@@ -95,8 +95,12 @@ class PenaltyPath(TypedDict):
 
     penalty: str
     values: list[float]
-    cv_mse: list[float]
+    cv_mse: list[float]  # the held-out loss, whatever the family
     standardised_coef: dict[str, list[float]]
+    chosen: float
+    rule: str
+    cv_loss: float  # at the chosen value
+    terms_kept: int  # with a weight other than 0, beside the intercept
 
 
 @dataclass(frozen=True)

@@ -206,6 +206,11 @@ class Settings:
         return "cv" in (self.l1, self.l2)
 
     @property
+    def has_sandwich(self) -> bool:
+        """Whether the standard errors take a further pass."""
+        return self.robust_errors or bool(self.cluster)
+
+    @property
     def window_seconds(self) -> float:
         return _seconds("window", self.window)
 
@@ -253,6 +258,7 @@ class Settings:
             offset=self.offset,
             exposure=self.exposure,
             id=self.id,
+            cluster=self.cluster,
             time=self.time,
             wants_time=bool(self.window_seconds or self.delay_seconds),
             complete_rows=self.missing == "drop",

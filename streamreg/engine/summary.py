@@ -76,7 +76,7 @@ def for_terminal(state: State, every_term: bool) -> tuple[dict[str, Any], Soluti
 
 
 def _reference(solution: Solution, terms: Terms) -> dict[str, Any]:
-    return solution.summary() | {"baselines": _baseline_levels(terms, solution)}
+    return solution.summary() | solution.choices() | {"baselines": _baseline_levels(terms, solution)}
 
 
 def online_figures(state: State) -> dict[str, Any]:

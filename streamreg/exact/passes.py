@@ -24,7 +24,7 @@ _LIKELIHOOD_TOLERANCE, _ROBUST_TOLERANCE = 0.01, 1e-6
 
 
 @dataclass
-class _LikelihoodStep:
+class LikelihoodStep:
     family: Family
     model: Linear
 
@@ -44,7 +44,7 @@ class _SquaredResiduals:
 
 
 @dataclass
-class _RobustStep:
+class RobustStep:
     """Also gathers a histogram of the residuals' sizes, which is finest near the median expected."""
 
     family: Family
@@ -93,11 +93,12 @@ class Problem:
         return bool((after > before + self.family.loss_unit(newton.mean_target(self.plain))).any())
 
 
-def _median(histogram: np.ndarray) -> float:
-    weights, sums = histogram.reshape(2, _BINS)
+def residual_scale(figures: np.ndarray) -> float:
+    """From the figures of a `RobustStep`."""
+    weights, sums = figures[2:].reshape(2, _BINS)
     below = weights.cumsum()
     middle = [below.searchsorted(below[-1] / 2, side) for side in ("left", "right")]
-    return float(np.mean(sums[middle] / weights[middle]))
+    return float(np.mean(sums[middle] / weights[middle])) / newton.NORMAL_MAD
 
 
 def _converged(outcome: newton.Outcome) -> newton.Outcome:
@@ -106,11 +107,13 @@ def _converged(outcome: newton.Outcome) -> newton.Outcome:
     return outcome
 
 
-def solve(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) -> Solution:
+def solve(
+    family: Family, plain: Accumulator, read: Pass, l1: float, l2: float, start: Linear | None = None
+) -> Solution:
     """The exact fit of a loss that is not quadratic. `plain` holds the rows with their own weights."""
     if not family.has_residuals:
-        return _solve_likelihood(family, plain, likelihood.TotallingPass(family, read), l1, l2)
-    start = newton.starting_point(family, plain, l1, l2)
+        return _solve_likelihood(family, plain, likelihood.TotallingPass(family, read), l1, l2, start)
+    start = start or newton.starting_point(family, plain, l1, l2)
     if family.is_kinked:
         return smoothing.solve(family, plain, read, l1, l2, start)
     outcome = m_estimate(family, plain, read, l1, l2, start, math.sqrt(plain.mse(start)[0]), 1e-14)
@@ -119,11 +122,10 @@ def solve(family: Family, plain: Accumulator, read: Pass, l1: float, l2: float) 
 
 
 def _solve_likelihood(
-    family: Family, plain: Accumulator, read: likelihood.TotallingPass, l1: float, l2: float
+    family: Family, plain: Accumulator, read: likelihood.TotallingPass, l1: float, l2: float, start: Linear | None
 ) -> Solution:
-    outcome = maximum_likelihood(
-        family, plain, read, l1, l2, likelihood.first_model(family, plain, read, l1, l2), 1e-13
-    )
+    start = start or likelihood.first_model(family, plain, read, l1, l2)
+    outcome = maximum_likelihood(family, plain, read, l1, l2, start, 1e-13)
     unit = outcome.expansion.unit
     if is_unbounded := _keeps_gaining(outcome) and not (l1 or l2):
         # A row with a wild value also yields a little at each step, and holds the weights back until it lies far out.
@@ -163,7 +165,7 @@ def maximum_likelihood(
     every_level: bool | None = None,
 ) -> newton.Outcome:
     def expand(model: Linear) -> newton.Expansion:
-        moments, figures = read(_LikelihoodStep(family, model))
+        moments, figures = read(LikelihoodStep(family, model))
         loss, pearson = figures[:2].tolist()
         unit = family.loss_unit(newton.mean_target(plain), loss / plain.weight)
         return newton.Expansion(moments, loss, pearson=pearson, unit=unit)
@@ -182,9 +184,9 @@ def m_estimate(
     def expand(model: Linear) -> newton.Expansion:
         nonlocal scale
         used = scale
-        moments, figures = read(_RobustStep(family, model, used))
-        clipped_sums, histogram = figures[:2], figures[2:]
-        scale = max(_median(histogram) / newton.NORMAL_MAD, least)
+        moments, figures = read(RobustStep(family, model, used))
+        clipped_sums = figures[:2]
+        scale = max(residual_scale(figures), least)
         is_settled = abs(scale - used) <= math.sqrt(tolerance) * scale + 10 * least
         return newton.Expansion(moments, None, scale, is_settled, clipped_sums, unit=scale**2)
 

@@ -44,7 +44,8 @@ class Solution:
     l2: float = 0.0
     intercept_stderr: float = nan
     stderr: Mapping[str, float] = field(default_factory=dict)
-    errors: str = "classical"  # or "HC1", "Powell" or "posterior"
+    errors: str = "classical"  # or "HC1", "CR1", "Powell" or "posterior"
+    clusters: int = 0  # of CR1 errors
     sigma2: float = nan
     log_likelihood: float = nan
     collinear: list[str] = field(default_factory=list)
@@ -104,6 +105,8 @@ class Solution:
 
     @property
     def _freedom(self) -> float:
+        if self.clusters and self.follows_t:
+            return self.clusters - 1
         return max(self.rows - self.rank, 0.0) if self.follows_t else math.inf
 
     def critical(self, level: float) -> float:
@@ -175,6 +178,13 @@ class Solution:
         keys = "model loss r2 rank intercept coef intercept_stderr stderr errors l1 l2 sigma2 log_likelihood aic bic"
         flags = "collinear", "approximate", "unreliable", "separation"
         return {key: getattr(self, key) for key in [*keys.split(), *STATISTICS, *flags]}
+
+    def choices(self) -> dict[str, Any]:
+        """For a summary: the number of clusters, and what cross-validation chose, if there were any."""
+        found: dict[str, Any] = {"clusters": self.clusters} if self.clusters else {}
+        if self.path:
+            found["cv"] = {key: value for key, value in self.path.items() if not isinstance(value, list | dict)}
+        return found
 
     def __repr__(self) -> str:
         return f"<Solution: {self.model}, {self.rows:,.0f} rows, rank {self.rank}, loss {self.loss:.6g}>"

@@ -45,6 +45,7 @@ class Parsed:
     rows: np.ndarray | None = None  # which of the batch's rows these are, if not all
     times: np.ndarray | None = None
     ids: list[str] | None = None
+    clusters: Coded | None = None  # of all the batch's rows
     featureless: np.ndarray | None = None  # rows with no feature at all, which can only be late labels
     incomplete: np.ndarray | None = None  # rows that --missing drops, unless they are labels
     kept: dict[str, pa.Array] = field(default_factory=dict)
@@ -112,6 +113,9 @@ class _Parsing:
         if self.schema.id:
             parsed.featureless = self._featureless(parsed.block)
         exclusions += self._incomplete_rows(parsed)
+        if cluster := self.schema.cluster:
+            parsed.clusters = self.levels.get(cluster) or self.schema.coded(self.batch, cluster)
+            exclusions.append(_Exclusion(parsed.clusters.missing(), "missing cluster"))
         usable = self._count_skipped(parsed.tally, exclusions)
         if self.schema.id:
             parsed.ids = self._ids(self.schema.id, usable)

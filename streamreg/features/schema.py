@@ -50,6 +50,7 @@ class Schema:
     vocabulary: Vocabulary
     offset: str | None = None  # a column that is added to the margin
     exposure: str | None = None  # and one whose logarithm is
+    cluster: str | None = None  # only the run that solves needs it, so a model file does not keep it
     kinds: dict[str, str] = field(default_factory=dict)
     meaningful: dict[str, list[str]] = field(default_factory=dict)  # by column, spellings of missing that are levels
     left_out: dict[str, str] = field(default_factory=dict)
@@ -82,7 +83,11 @@ class Schema:
     @property
     def roles(self) -> list[str]:
         """The columns that are read for something other than a feature."""
-        return [*columns_in(self.response), *filter(None, (self.weight, self.id, self.time)), *self.offset_columns]
+        return [
+            *columns_in(self.response),
+            *filter(None, (self.weight, self.id, self.time, self.cluster)),
+            *self.offset_columns,
+        ]
 
     @property
     def offset_columns(self) -> list[str]:
@@ -164,6 +169,8 @@ class Schema:
         self._respell(names)
         self._check_columns(names, sum(batch.rows for batch in batches), strict)
         self.recipes = [recipe for recipe in self.recipes if not self._uses_dropped(recipe)]
+        if self.open and self.cluster in self.categorical:  # only this makes it a feature too
+            self.recipes.append([Factor("column", self.cluster, [self.cluster])])
         self._declare_kinds()
         if self.wants_time and not self.time:
             self.time = self._only_time_column(batches, names)
@@ -171,6 +178,7 @@ class Schema:
         self.observe(batches, are_leading=True)
         self._require_numbers(computed)
         self.like_codes = [name for name in self._plain_numbers() if self._is_like_codes(batches, name)]
+        self._observe_clusters(batches)
         if strict:
             self._settle_spans(batches)
         for factor in computed:
@@ -205,6 +213,7 @@ class Schema:
         self.offset = self.offset and respelt(self.offset)
         self.exposure = self.exposure and respelt(self.exposure)
         self.id = self.id and respelt(self.id)
+        self.cluster = self.cluster and respelt(self.cluster)
         self.time = self.time and respelt(self.time)
         for factor in self.factors:
             is_named_after_column = factor.arguments == [factor.label]
@@ -247,6 +256,16 @@ class Schema:
                 self.kinds[name] = CATEGORY
         for name in filter(None, [self.weight, *self.offset_columns]):
             self.kinds[name] = NUMBER
+
+    def _observe_clusters(self, batches: list[Batch]) -> None:
+        """They are told apart as levels are: NA may be a country, and 007 may have lost its zeros in one file."""
+        name = self.cluster
+        if name is None or name in self.kinds or (sample := _sample(batches, name)) is None:
+            return
+        if words := kinds.meaningful(sample.values):
+            self.meaningful[name] = words
+        if width := _code_width(batches, name):
+            self.code_widths[name] = width
 
     def _only_time_column(self, batches: list[Batch], names: list[str]) -> str | None:
         dated = []

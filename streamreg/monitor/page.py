@@ -91,9 +91,10 @@ def _charts(view: View) -> list[plots.Lines]:
         name, values = path["penalty"], path["values"]
         chosen = [(summary["reference"][name], f"{name} = {summary['reference'][name]:.4g}")]
         coefficients = dict(list(path["standardised_coef"].items())[:8])
+        held_out = "MSE" if summary["reference"]["model"] == "linear" else "loss"
         for title, curves in (
             ("Penalty path", coefficients),
-            ("Cross-validated MSE", {"held-out folds": path["cv_mse"]}),
+            (f"Cross-validated {held_out}", {"held-out folds": path["cv_mse"]}),
         ):
             charts.append(plots.lines(title, name, values, curves, chosen, "chosen", log_x=True))
     return charts

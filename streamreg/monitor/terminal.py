@@ -177,6 +177,13 @@ def print_summary(
     if not online:
         figures = [f"{label} {value}" for label, value in words.statistics(reference).items()]
         errors = ", HC1 errors" * (reference["errors"] == "HC1")
+        if clusters := reference.get("clusters"):
+            errors = f", CR1 errors over {clusters:,} clusters"
+        if cv := reference.get("cv"):
+            lines.append(
+                f"Cross-validation chose {cv['penalty']}={cv['chosen']:.4g} for the {cv['rule']}, "
+                f"{number(cv['cv_loss'])}; it keeps {cv['terms_kept']:,} of {len(reference['coef']):,} terms"
+            )
         lines.append(f"In-sample ({words.reference_title(reference)}{errors}): {', '.join(figures)}")
     elif epochs := online["epoch_losses"]:
         lines.append(f"{len(epochs) + 1} epochs; the last had loss {number(epochs[-1])}, on rows already seen")

@@ -16,6 +16,7 @@ from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.likelihood import Evidence
 from streamreg.exact.reference import Reference
 from streamreg.exact.sample import IMPORTANCE, MARGIN, PRIORITY, SCALE, Sample
+from streamreg.exact.search import attach_path
 from streamreg.exact.solution import STATISTICS, Solution
 from streamreg.families.base import TOTALS, Family
 from streamreg.model.document import Document, array, number, numbers, read_texts, write_texts
@@ -207,6 +208,7 @@ def write_solution(solution: Solution) -> Document:
         "has_intercept": solution.has_intercept,
         "intercept_stderr": number(solution.intercept_stderr),
         "errors": solution.errors,
+        "clusters": solution.clusters,
         "rows": solution.rows,
         "rank": solution.rank,
         "loss": number(solution.loss),
@@ -253,6 +255,7 @@ def read_solution(document: Document, family: Family) -> Solution:
         has_intercept=document["has_intercept"],
         intercept_stderr=float(document["intercept_stderr"]),
         errors=document["errors"],
+        clusters=int(document.get("clusters", 0)),  # format 1 has none
         family=family,
         rows=document["rows"],
         rank=document["rank"],
@@ -267,11 +270,10 @@ def read_solution(document: Document, family: Family) -> Solution:
         approximate=document["approximate"],
         unreliable=document["unreliable"],
         separation=document["separation"],
-        path=document["path"] and _read_path(document["path"]),
     )
     for name in STATISTICS:
         setattr(solution, name, float(document.get(name, np.nan)))  # format 1 has none
-    return solution
+    return _with_path(solution, document["path"])
 
 
 def _write_path(path: PenaltyPath) -> Document:
@@ -283,10 +285,10 @@ def _write_path(path: PenaltyPath) -> Document:
     }
 
 
-def _read_path(document: Document) -> PenaltyPath:
-    return PenaltyPath(
-        penalty=document["penalty"],
-        values=array(document["values"]).tolist(),
-        cv_mse=array(document["cv_mse"]).tolist(),
-        standardised_coef={term["name"]: array(term["weights"]).tolist() for term in document["terms"]},
-    )
+def _with_path(solution: Solution, document: Document | None) -> Solution:
+    if document is None:
+        return solution
+    values, losses = array(document["values"]).tolist(), array(document["cv_mse"]).tolist()
+    require(len(values) == len(losses) > 0)
+    weights = {term["name"]: array(term["weights"]).tolist() for term in document["terms"]}
+    return attach_path(solution, document["penalty"], values, losses, weights)
