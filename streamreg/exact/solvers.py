@@ -9,7 +9,7 @@ import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, check_penalty
-from streamreg.exact import dd, subset
+from streamreg.exact import absorption, dd, subset
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.doubt import CovarianceRoot
 from streamreg.exact.solution import Solution
@@ -29,6 +29,7 @@ def describe(system: System, fit: Fit, l1: float = 0.0, l2: float = 0.0) -> Solu
     coef, n = linear.named(system.reported), moments.rows
     solution = Solution(linear, linear.intercept, coef, system.intercept, n, fit.rank, loss, float(r2), l1=l1, l2=l2)
     solution.collinear, solution.names = fit.collinear, moments.names
+    solution.constant = float(mean)
     solution.stderr = system.placed(np.full(system.size, math.nan), math.nan).named(system.reported)
     squares = loss * moments.weight
     if n > fit.rank:
@@ -209,6 +210,7 @@ def gradient_descent(moments: Accumulator, lr: float, epochs: int, tol: float) -
     if not (0 < lr < math.inf and epochs >= 1):
         raise StreamregError("gradient descent needs a positive lr and at least one epoch")
     system = System(moments, False)
+    absorption.check_whole_matrix(system.size - system.intercept, "gradient descent")
     system.fills = []  # the textbook's columns are the raw ones
     units = np.append(system.units, system.target_unit) + moments.exponents[0]
     products = np.ldexp(system.matrix()[0], units[:, None] + units)

@@ -13,10 +13,12 @@ from streamreg.core.terms import PenaltyPath
 from streamreg.exact.absorption import NO_COLUMN, count_levels
 from streamreg.exact.accumulate import DENSE, FIRST_LEVEL
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.likelihood import Evidence
 from streamreg.exact.reference import Reference
 from streamreg.exact.sample import IMPORTANCE, MARGIN, PRIORITY, SCALE, Sample
-from streamreg.exact.solution import Solution
-from streamreg.families.base import Family
+from streamreg.exact.search import attach_path
+from streamreg.exact.solution import STATISTICS, Solution
+from streamreg.families.base import TOTALS, Family
 from streamreg.model.document import Document, array, number, numbers, read_texts, write_texts
 from streamreg.model.section import read_weights, write_weights
 
@@ -75,7 +77,7 @@ def _read_levels(document: Document, moments: Accumulator) -> None:
     require(bool((moments.slot_column[is_absorbed] == moments.absorbed_column).all()))
     if moments.absorbed:
         shape = moments.absorbed, 2, moments.size if moments.full else 1
-        moments.table = np.require(array(document["level_sums"], shape=shape), requirements="CW")
+        moments.table = np.require(array(document["level_sums"], shape=shape), requirements=["C", "W"])
 
 
 def write_reference(reference: Reference) -> Document:
@@ -88,6 +90,8 @@ def write_reference(reference: Reference) -> Document:
         "rows": write_block(joined(reference.buffer)) if reference.buffer else None,
         "loss_offset": number(reference.loss_offset),
         "scale_sums": numbers(reference.scale_sums),
+        "width": reference.width,
+        "evidence": _write_evidence(reference.evidence),
         "prior_share": reference.prior_share,
         "sample": _write_sample(reference.sample),
         "earlier_weights": reference.earlier_weights and write_weights(reference.earlier_weights),
@@ -110,6 +114,8 @@ def read_reference(document: Document, family: Family, half_life: float | None) 
         buffer=[] if document["rows"] is None else [read_block(document["rows"])],
         loss_offset=float(document["loss_offset"]),
         scale_sums=array(document["scale_sums"], shape=(3,)),
+        width=float(document.get("width", 0.0)),
+        evidence=_read_evidence(document.get("evidence")),
         prior_share=float(document["prior_share"]),
         sample=_read_sample(document["sample"]),
         earlier_weights=document["earlier_weights"] and read_weights(document["earlier_weights"]),
@@ -117,6 +123,21 @@ def read_reference(document: Document, family: Family, half_life: float | None) 
         earlier_excess=float(document["earlier_excess"]),
         cut_blocks=document["cut_blocks"],
     )
+
+
+def _write_evidence(evidence: Evidence) -> Document:
+    return {
+        "totals": numbers(evidence.totals),
+        "pearson": number(evidence.pearson),
+        "information": evidence.information and write_moments(evidence.information),
+    }
+
+
+def _read_evidence(document: Document | None) -> Evidence:
+    if document is None:  # format 1 has none
+        return Evidence(pearson=np.nan)
+    information = document["information"] and read_moments(document["information"])
+    return Evidence(array(document["totals"], shape=(TOTALS,)), float(document["pearson"]), information)
 
 
 def _write_sample(sample: Sample) -> Document | None:
@@ -187,6 +208,7 @@ def write_solution(solution: Solution) -> Document:
         "has_intercept": solution.has_intercept,
         "intercept_stderr": number(solution.intercept_stderr),
         "errors": solution.errors,
+        "clusters": solution.clusters,
         "rows": solution.rows,
         "rank": solution.rank,
         "loss": number(solution.loss),
@@ -194,6 +216,7 @@ def write_solution(solution: Solution) -> Document:
         "sigma2": number(solution.sigma2),
         "log_likelihood": number(solution.log_likelihood),
         "scale": number(solution.scale),
+        **{name: number(getattr(solution, name)) for name in STATISTICS},
         "l1": solution.l1,
         "l2": solution.l2,
         "collinear": solution.collinear,
@@ -224,7 +247,7 @@ def _read_coefficients(document: Document) -> list[Mapping[str, float]]:
 def read_solution(document: Document, family: Family) -> Solution:
     weights = read_weights(document["weights"])
     coef, stderr = _read_coefficients(document)
-    return Solution(
+    solution = Solution(
         linear=weights,
         intercept=weights.intercept,
         coef=coef,
@@ -232,6 +255,7 @@ def read_solution(document: Document, family: Family) -> Solution:
         has_intercept=document["has_intercept"],
         intercept_stderr=float(document["intercept_stderr"]),
         errors=document["errors"],
+        clusters=int(document.get("clusters", 0)),  # format 1 has none
         family=family,
         rows=document["rows"],
         rank=document["rank"],
@@ -246,8 +270,10 @@ def read_solution(document: Document, family: Family) -> Solution:
         approximate=document["approximate"],
         unreliable=document["unreliable"],
         separation=document["separation"],
-        path=document["path"] and _read_path(document["path"]),
     )
+    for name in STATISTICS:
+        setattr(solution, name, float(document.get(name, np.nan)))  # format 1 has none
+    return _with_path(solution, document["path"])
 
 
 def _write_path(path: PenaltyPath) -> Document:
@@ -259,10 +285,10 @@ def _write_path(path: PenaltyPath) -> Document:
     }
 
 
-def _read_path(document: Document) -> PenaltyPath:
-    return PenaltyPath(
-        penalty=document["penalty"],
-        values=array(document["values"]).tolist(),
-        cv_mse=array(document["cv_mse"]).tolist(),
-        standardised_coef={term["name"]: array(term["weights"]).tolist() for term in document["terms"]},
-    )
+def _with_path(solution: Solution, document: Document | None) -> Solution:
+    if document is None:
+        return solution
+    values, losses = array(document["values"]).tolist(), array(document["cv_mse"]).tolist()
+    require(len(values) == len(losses) > 0)
+    weights = {term["name"]: array(term["weights"]).tolist() for term in document["terms"]}
+    return attach_path(solution, document["penalty"], values, losses, weights)

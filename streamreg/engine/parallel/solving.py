@@ -10,7 +10,7 @@ from streamreg.engine.parallel.summing import Passes, within_limit
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Job, Settings
 from streamreg.engine.state import State
-from streamreg.exact import clusters, folds, passes, solvers, validation
+from streamreg.exact import absorption, clusters, folds, passes, solvers, validation
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
 from streamreg.features.encoder import Encoder
@@ -77,6 +77,9 @@ def _solve(state: State, reading: Passes) -> None:
     def check(encoder: Encoder) -> None:
         if state.family.is_multiclass:
             multiclass.check_terms(state)
+        if settings.l1:
+            with within_limit(encoder):
+                absorption.check_whole_matrix(len(encoder.dense) + sum(map(len, encoder.levels.values())))
         if settings.best_subset is not None:
             solvers.check_subset(settings.best_subset, sum(not term.baseline for term in encoder.terms()))
 
