@@ -124,7 +124,7 @@ class Run:
     ) -> Any:
         """One prediction for each row: a value, or the probability of the positive class.
 
-        Returns an array; a DataFrame with `keep` or `interval`, or from a softmax model, whose columns are the likeliest
+        Returns an array; a DataFrame with `keep` or `interval`, or from a softmax model, which gives the likeliest
         class and each `p[CLASS]`; or with `out`, the counts of rows and the weights that were used.
         Unseen levels and absent keys are among those counts, and otherwise in a warning.
         """

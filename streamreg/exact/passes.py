@@ -127,7 +127,7 @@ def _solve_likelihood(
     start = start or likelihood.first_model(family, plain, read, l1, l2)
     outcome = maximum_likelihood(family, plain, read, l1, l2, start, 1e-13)
     unit = outcome.expansion.unit
-    if is_unbounded := _keeps_gaining(outcome) and not (l1 or l2):
+    if is_unbounded := keeps_gaining(outcome.gains) and not (l1 or l2):
         # A row with a wild value also yields a little at each step, and holds the weights back until it lies far out.
         leap = outcome.expanded_at.towards(outcome.model, _LEAP)
         with suppress(StreamregError):
@@ -135,7 +135,7 @@ def _solve_likelihood(
             is_better = _mean_loss(beyond, plain) < _mean_loss(outcome, plain) - 1e-9 * unit
             has_turned_back = beyond.gains[0] > 1e-8 * unit  # under separation, there is nothing to gain out there
             if is_better or has_turned_back:
-                outcome, is_unbounded = beyond, _keeps_gaining(beyond)
+                outcome, is_unbounded = beyond, keeps_gaining(beyond.gains)
     assert read.totals is not None
     evidence = likelihood.gather(family, outcome, likelihood.Evidence(read.totals, outcome.expansion.pearson), read)
     solution = likelihood.describe(family, outcome, _mean_loss(outcome, plain), evidence, l1, l2)
@@ -148,9 +148,9 @@ def _mean_loss(outcome: newton.Outcome, plain: Accumulator) -> float:
     return outcome.expansion.loss / plain.weight
 
 
-def _keeps_gaining(outcome: newton.Outcome) -> bool:
+def keeps_gaining(gains: list[float]) -> bool:
     """Near an optimum Newton's gains collapse. Where there is none, each is a steady share of the last."""
-    gains = outcome.gains[-4:]
+    gains = gains[-4:]
     return len(gains) == 4 and all(later > earlier / 10 for earlier, later in pairwise(gains))
 
 

@@ -11,6 +11,7 @@ from streamreg.core.block import Block, Layout
 from streamreg.core.classwise import Classwise
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
+from streamreg.exact.absorption import NO_COLUMN
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
 
 NEVER = -1000.0  # the intercept of a class that has no rows
@@ -43,7 +44,7 @@ class Columns(NamedTuple):
 
 @dataclass(eq=False)
 class Basis:
-    """Its terms are the constant, `numeric` columns with their gaps at the centre, indicators of `gaps`, and `slots`."""
+    """Its terms are the constant, `numeric` columns with gaps at the centre, indicators of `gaps`, and `slots`."""
 
     classes: np.ndarray  # those that have rows, as a block's target knows them
     centres: np.ndarray  # of all dense columns, also those that are no term
@@ -60,13 +61,13 @@ class Basis:
     def complete(cls, plain: Accumulator, classes: np.ndarray) -> "Basis":
         """Of all that the rows have had, which needs no names."""
         gaps, slots = np.flatnonzero(plain.missing_term >= 0), np.flatnonzero(plain.slot_term >= 0)
-        return cls._of(plain, classes, np.arange(plain.width), gaps, slots, np.zeros(len(slots), bool))
+        return cls._of(plain, classes, np.arange(plain.width), gaps, slots)
 
     @classmethod
     def named(cls, plain: Accumulator, classes: np.ndarray, terms: Sequence[Term]) -> "Basis":
         kinds = [[term for term in terms if term.kind == kind] for kind in ("dense", "missing", "slot")]
         numeric, gaps, slots = (np.array([term.position for term in kind], np.int64) for kind in kinds)
-        basis = cls._of(plain, classes, numeric, gaps, slots, np.array([term.is_sparse for term in kinds[2]], bool))
+        basis = cls._of(plain, classes, numeric, gaps, slots)
         basis.terms = [term for kind in kinds for term in kind]
         return basis
 
@@ -78,11 +79,10 @@ class Basis:
         numeric: np.ndarray,
         gaps: np.ndarray,
         slots: np.ndarray,
-        is_sparse: np.ndarray,
     ) -> "Basis":
         check_size(len(numeric) + len(gaps) + len(slots), len(classes))
         means, deviations = plain.spreads()[:, 1:]
-        slot_scales = np.ones(len(slots))
+        slot_scales, is_sparse = np.ones(len(slots)), plain.slot_column[slots] == NO_COLUMN
         if is_sparse.any():
             slot_scales[is_sparse] = plain.sparse_deviations(plain.slot_term[slots[is_sparse]])
         spreads = np.where(deviations > 0, deviations, np.abs(means))[numeric]

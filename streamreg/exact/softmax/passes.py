@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from streamreg.core.block import Block
 from streamreg.core.classwise import Classes
 from streamreg.core.errors import StreamregError
 from streamreg.exact.accumulator import Accumulator
-from streamreg.exact.passes import Pass
+from streamreg.exact.passes import Pass, keeps_gaining
 from streamreg.exact.softmax.basis import Basis
 from streamreg.exact.softmax.descent import Objective, Outcome
 from streamreg.exact.softmax.expansion import Summer, expand_all, has_hessian
@@ -52,7 +51,7 @@ def solve(
         outcome, is_separated = objective.minimise(start, 1e-13), False
     elif has_hessian(basis):
         outcome = objective.minimise(start, 1e-13)
-        is_separated = _keeps_gaining(outcome)
+        is_separated = keeps_gaining(outcome.gains)
     else:  # Without an optimum, L-BFGS would crawl on and on.
         is_separated = _level_lacks_a_class(objective)
         outcome = objective.minimise(start, 1e-5 if is_separated else 1e-13)
@@ -62,12 +61,6 @@ def solve(
     solution = reporter.solution(outcome, outcome.expansion.loss / plain.weight, class_weights[present], classes)
     solution.separation = is_separated
     return solution
-
-
-def _keeps_gaining(outcome: Outcome) -> bool:
-    """Near an optimum Newton's gains collapse. Where there is none, each is a steady share of the last."""
-    gains = outcome.gains[-4:]
-    return len(gains) == 4 and all(later > earlier / 10 for earlier, later in pairwise(gains))
 
 
 def _level_lacks_a_class(objective: Objective) -> bool:

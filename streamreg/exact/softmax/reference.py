@@ -47,7 +47,7 @@ class Quadratic(NamedTuple):
 
 @dataclass
 class SoftmaxReference:
-    """As `Reference`: each block of rows is fitted beside a quadratic for all earlier ones, and a sample checks that."""
+    """As `Reference`: each block is fitted beside a quadratic for all earlier ones, and a sample checks that."""
 
     l1: float
     l2: float

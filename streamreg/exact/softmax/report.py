@@ -56,7 +56,7 @@ class SoftmaxSolution(Solution):
         return self._by_class()[:, 0]
 
     def only(self, names: Names) -> "SoftmaxSolution":
-        terms = [INTERCEPT, *names.to_pylist()]
+        terms = [INTERCEPT, *names]
         keys = [key for label in self.classes_ for term in terms if (key := class_term(label, term)) in self.coef]
         coef, stderr = ({key: values[key] for key in keys} for values in (self.coef, self.stderr))
         return replace(self, coef=coef, stderr=stderr, tabled=None)
