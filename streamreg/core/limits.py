@@ -13,5 +13,7 @@ WINDOW_ROWS = 2_000_000
 CLASSES = 1_000
 CLASS_TERMS = 1 << 20  # classes times terms, in an exact fit
 SUBSET_TERMS = 40
+CLUSTER_CELLS = 1 << 28  # numbers: clusters times terms
+VALIDATED_TERMS = 250_000  # for cv by Newton steps, which holds some hundreds of fits
 MODEL_BYTES = 4 << 30
 MODEL_JSON_BYTES = 256 << 20

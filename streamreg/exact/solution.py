@@ -4,18 +4,19 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamreg.core import limits
 from streamreg.core.arrays import to_block
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, check_level
 from streamreg.core.linear import Linear
 from streamreg.core.named import Names, selected
 from streamreg.core.terms import PenaltyPath
-from streamreg.exact.system import System
+from streamreg.exact.doubt import CovarianceRoot
 from streamreg.families import LINEAR, switch
 from streamreg.families.base import Family
 
@@ -23,13 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 nan = math.nan
-
-
-class CovarianceRoot(NamedTuple):
-    """The system that was solved, and R such that RᵗR is the covariance of its terms in the user's units."""
-
-    system: System
-    root: np.ndarray
+STATISTICS = "constant", "deviance", "null_deviance", "dispersion", "pearson_chi2"
 
 
 @dataclass(eq=False, repr=False)
@@ -42,14 +37,15 @@ class Solution:
     has_intercept: bool
     rows: float
     rank: int
-    loss: float  # MSE, or log-loss, over the rows that were fitted
-    r2: float  # McFadden's for a logistic fit; uncentred unless the terms span a constant
+    loss: float  # the family's mean loss over the rows that were fitted
+    r2: float  # the share of a constant's loss that is explained; uncentred unless the terms span a constant
     family: Family = LINEAR
     l1: float = 0.0
     l2: float = 0.0
     intercept_stderr: float = nan
     stderr: Mapping[str, float] = field(default_factory=dict)
-    errors: str = "classical"  # or "HC1", or "posterior"
+    errors: str = "classical"  # or "HC1", "CR1", "Powell" or "posterior"
+    clusters: int = 0  # of CR1 errors
     sigma2: float = nan
     log_likelihood: float = nan
     collinear: list[str] = field(default_factory=list)
@@ -57,6 +53,11 @@ class Solution:
     unreliable: bool = False  # a one-pass fit that failed its check on real rows
     separation: bool = False
     scale: float = nan  # of a Huber fit's residuals
+    constant: float = nan  # the best prediction without terms: a mean, a rate for each unit of exposure, or a quantile
+    deviance: float = nan
+    null_deviance: float = nan  # of that constant, with the offset
+    dispersion: float = nan  # Pearson's estimate, or 1 where the family fixes it
+    pearson_chi2: float = nan
     curve: list[float] = field(default_factory=list)  # the MSE after each epoch of gradient descent
     path: PenaltyPath | None = None
     names: list[str] | None = None
@@ -104,6 +105,8 @@ class Solution:
 
     @property
     def _freedom(self) -> float:
+        if self.clusters and self.follows_t:
+            return self.clusters - 1
         return max(self.rows - self.rank, 0.0) if self.follows_t else math.inf
 
     def critical(self, level: float) -> float:
@@ -142,35 +145,21 @@ class Solution:
     def covariance(self) -> "pd.DataFrame":
         import pandas as pd
 
-        system, root = self._root()
-        names = [term.name if term.position >= 0 else "(intercept)" for term in system.terms]
+        names, matrix = self._root().matrix()
+        listed = set(names)
         order = ["(intercept)"] * self.has_intercept + list(self.coef)
-        covariance = pd.DataFrame(root.T @ root, names, names).reindex(index=order, columns=order)
-        errors = [self.intercept_stderr] * self.has_intercept + [self.stderr[name] for name in self.coef]
+        if len(order) > limits.TERMS + 1:
+            order = [name for name in order if name in listed]
+        covariance = pd.DataFrame(matrix, names, names).reindex(index=order, columns=order)
+        errors = [self.intercept_stderr] * self.has_intercept + [
+            self.stderr[name] for name in order[self.has_intercept :]
+        ]
         unidentified = np.isnan(errors) & bool(self.collinear)
         return covariance.mask(unidentified[:, None] | unidentified)
 
     def variance(self, block: Block) -> np.ndarray:
         """Of a new target about its prediction: the noise, and the doubt about the coefficients."""
-        system, root = self._root()
-        has_sparse_terms = any(term.is_sparse for term in system.terms)
-        out, step = np.empty(len(block)), max(2**21 // max(system.size, 1), 1)
-        for start in range(0, len(block), step):
-            part = block.take(slice(start, start + step))
-            design = np.ones((system.size, len(part)))
-            sparse = part.sparse_rows().to_dense(part.layout.slot_count) if has_sparse_terms else np.empty((0, 0))
-            for row, term in zip(design, system.terms, strict=True):
-                if term.kind == "dense":
-                    fill = 0.0 if term.position in system.indicator_of else system.means[term.position]
-                    row[:] = np.where(np.isfinite(part.dense[term.position]), part.dense[term.position], fill)
-                elif term.kind == "missing":
-                    row[:] = ~np.isfinite(part.dense[term.position])
-                elif term.is_sparse:
-                    row[:] = sparse[:, term.position]
-                elif term.position >= 0:
-                    row[:] = part.slots[term.group] == term.position
-            out[start : start + step] = self.sigma2 + ((root @ design) ** 2).sum(axis=0)
-        return out
+        return self.sigma2 + self._root().of_margins(block)
 
     def _block(self, X: ArrayLike) -> Block:
         if len(self.linear.slot):
@@ -187,9 +176,15 @@ class Solution:
 
     def summary(self) -> dict[str, Any]:
         keys = "model loss r2 rank intercept coef intercept_stderr stderr errors l1 l2 sigma2 log_likelihood aic bic"
-        return {
-            key: getattr(self, key) for key in [*keys.split(), "collinear", "approximate", "unreliable", "separation"]
-        }
+        flags = "collinear", "approximate", "unreliable", "separation"
+        return {key: getattr(self, key) for key in [*keys.split(), *STATISTICS, *flags]}
+
+    def choices(self) -> dict[str, Any]:
+        """For a summary: the number of clusters, and what cross-validation chose, if there were any."""
+        found: dict[str, Any] = {"clusters": self.clusters} if self.clusters else {}
+        if self.path:
+            found["cv"] = {key: value for key, value in self.path.items() if not isinstance(value, list | dict)}
+        return found
 
     def __repr__(self) -> str:
         return f"<Solution: {self.model}, {self.rows:,.0f} rows, rank {self.rank}, loss {self.loss:.6g}>"

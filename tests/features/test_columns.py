@@ -114,7 +114,7 @@ def test_classes(write):
     assert usual.summary()["classes"] == {"negative": "Cat", "positive": "dog"}
     np.testing.assert_allclose(usual.predict(path), 1 - other.predict(path))
     with pytest.raises(sr.StreamregError, match="line 4, column 'y': 'c' is a third class"):
-        sr.fit(write("x,y\n1,a\n2,b\n3,c\n"), "y")
+        sr.fit(write("x,y\n1,a\n2,b\n3,c\n"), "y", model="logistic")
     with pytest.raises(sr.StreamregError, match="--positive is 'z'"):
         sr.fit(write("x,y\n1,a\n2,b\n"), "y", positive="z")
 
@@ -138,6 +138,6 @@ def test_weights(write):
 
 
 def test_a_design_past_the_limit_is_refused_by_name():
-    frame = pd.DataFrame({"shop": np.arange(20_000) % 5000, "y": 1.0})
+    frame = pd.DataFrame({"shop": np.arange(20_000) % 5000, "till": np.arange(20_000) % 4500, "y": 1.0})
     with pytest.raises(sr.StreamregError, match="4,096 terms.*'shop'"):
-        sr.solve(frame, "y", categorical=["shop"])
+        sr.solve(frame, "y", categorical=["shop", "till"])
