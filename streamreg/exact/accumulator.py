@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout, address
 from streamreg.core.linear import Linear
-from streamreg.core.named import large_strings, taken
+from streamreg.core.named import Names
 from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import LevelTerms, Term, Terms, dense_terms
 from streamreg.exact import absorption
@@ -143,7 +143,7 @@ class Accumulator:
         terms = Terms(dense_terms(self.names or [f"x{j}" for j in range(self.width)]) + slots)
         if self.absorbed:
             absorbed = np.flatnonzero(self.slot_term >= FIRST_LEVEL)
-            no_names = taken(large_strings([""]), np.zeros_like(absorbed))
+            no_names = Names.of([""]).take(np.zeros_like(absorbed))
             terms.wide.append(LevelTerms(no_names, absorbed, np.zeros(len(absorbed), bool), "", -1))
         return terms
 
