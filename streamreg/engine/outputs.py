@@ -252,12 +252,12 @@ class CsvTable(Table):
         lines = csv_lines(columns, self._delimiter)
         self.write(lines)
         if self.may_change:
-            self._lines += np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
+            self._lines += int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n")))
 
     def sync(self) -> Mark | None:
         mark = super().sync()
         if mark is not None and self.may_change:
-            mark["header"], mark["lines"] = len(_first_line(self.working_path)), int(self._lines)
+            mark["header"], mark["lines"] = len(_first_line(self.working_path)), self._lines
         return mark
 
     def _reopen(self, earlier: Path, mark: Mark) -> BinaryIO:

@@ -104,7 +104,7 @@ class Online:
         self.weights = SoftmaxWeights.of_logistic(self.weights, ((1 - second) * weight, second * weight))
         self.metrics.family = self.spoilage.family = families.SOFTMAX
         self.holdout = ClassHoldout.of_logistic(self.holdout)
-        self.history.weights = [Classwise.of_logistic(weights, 1) for weights in self.history.weights]
+        self.history.allow_more_classes()
 
     @property
     def constant(self) -> Any:
@@ -235,8 +235,8 @@ class State:
         labels = self.encoder.schema.labels
         return [] if labels is None else labels.names
 
-    def rival_weights(self) -> Fitted | None:
-        """For the check of a reference that is only approximate."""
+    def rival_weights(self) -> Any:
+        """For the check of a reference that is only approximate: weights of the kind that it takes, or None."""
         return None if self.online is None or self.family.is_quadratic else self.online_weights()
 
     def default_weights(self) -> WeightsSource:

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.classwise import INTERCEPT, Classwise, Fitted, class_term
+from streamreg.core.linear import Linear
 from streamreg.core.terms import Term, Terms
 from streamreg.engine.state import State
 from streamreg.exact.softmax.report import SoftmaxSolution
@@ -38,11 +39,13 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
     summary |= model_options(state.family, schema)
     if state.online is not None:
         weights = state.online_weights()
-        has_moments = state.tally.used > 0 and state.family.scores.metric == "mse"  # they hold no other loss
+        in_sample = math.nan  # the moments hold no loss but the MSE
+        if state.reference and state.tally.used and state.family.scores.metric == "mse" and isinstance(weights, Linear):
+            in_sample = state.reference.mse(weights)
         summary["online"] = {
             "model": state.learner_name,
             **online_figures(state),
-            "loss": state.reference.mse(weights) if state.reference and has_moments else math.nan,
+            "loss": in_sample,
             "epoch_losses": state.online.epochs.losses,
             "intercept": weights.intercept,
             "coef": _named(weights, terms, schema),

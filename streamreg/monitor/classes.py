@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -46,22 +47,23 @@ def losses(weights: Classwise, block: Block) -> np.ndarray:
 class ClassHoldout(h.Holdout):
     """Its constant is the classes' shares, and the online weights' predictions are of each row's own class."""
 
+    reference: Any = None  # both are `Classwise`
+    previous_reference: Any = None
     shares: np.ndarray = field(default_factory=lambda: np.zeros(2))  # as of the last segment's start
 
     @classmethod
     def of_logistic(cls, holdout: h.Holdout) -> "ClassHoldout":
         """Go on from one whose positive class is the second."""
-        references = holdout.reference, holdout.previous_reference
-        made = cls(
-            SOFTMAX, holdout.segments, *(weights and Classwise.of_logistic(weights, 1) for weights in references)
-        )
+        made = cls(SOFTMAX, holdout.segments)
+        made.reference = holdout.reference and Classwise.of_logistic(holdout.reference, 1)
+        made.previous_reference = holdout.previous_reference and Classwise.of_logistic(holdout.previous_reference, 1)
         made.set_latest(holdout.latest())
         if len(made.segments):
             share = made.segments[-1, h.CONSTANT]
             made.shares = np.array([1 - share, share])
         return made
 
-    def start_segment(self, row: int, constant: np.ndarray, reference: Classwise | None) -> None:
+    def start_segment(self, row: int, constant: Any, reference: Any) -> None:
         super().start_segment(row, 0.0, reference)
         self.shares = constant
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamreg.core.classwise import Classwise, Fitted, class_term
+from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
 
 FOLLOWED_LEVELS = 1024  # the first so many
@@ -48,4 +49,8 @@ class WeightHistory:
         return self.weights[0] if self.weights else None
 
     def swap_classes(self) -> None:
-        self.weights = [weights.negated() for weights in self.weights]
+        self.weights = [weights.negated() for weights in self.weights if isinstance(weights, Linear)]
+
+    def allow_more_classes(self) -> None:
+        """The weights so far are of a logistic model, whose positive class is the second."""
+        self.weights = [Classwise.of_logistic(weights, 1) for weights in self.weights if isinstance(weights, Linear)]

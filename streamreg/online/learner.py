@@ -81,7 +81,7 @@ class Learner(scikit.MetadataConsumer):
         self.lr, self.l1, self.l2, self.batch_size = lr, l1, l2, batch_size
         self.standardize, self.intercept, self.delay = standardize, intercept, delay
 
-    def adopt(self, weights: Weights, design: Design, ended: bool, encode: Encode | None = None) -> Self:
+    def adopt(self, weights: Any, design: Design, ended: bool, encode: Encode | None = None) -> Self:
         """Go on from a copy of a run's `weights`, whose terms are those of `design`."""
         self.weights_, self.family = copy.copy(weights), weights.family
         if name := self.family.parameter_name:

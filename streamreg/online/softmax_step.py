@@ -5,6 +5,7 @@ probability, and so its gradient and curvature are those of softmax.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _LEAST_GAIN, _MOST_GAIN = 4.0, 32.0
 
 
 @inline
-def _at(array: np.ndarray, index: int) -> int:
+def _at(array: np.ndarray, index: int) -> Any:
     return np.int64(array.ctypes.data) + 8 * index
 
 
