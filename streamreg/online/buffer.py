@@ -114,8 +114,8 @@ class ClassRowBuffer(RowBuffer):
 
     def _step(self, call: np.ndarray) -> float:
         softmax, label = self.softmax, self._floats[_TARGET]
-        if label >= len(softmax.counts):
+        if label >= (known := len(softmax.counts)):
             softmax.add_classes(int(label) + 1)
         if self.probabilities.size != len(softmax.counts):
             self.probabilities = np.zeros((1, len(softmax.counts)))
-        return softmax.run_row(call, self.probabilities)
+        return softmax.run_row(call, known, self.probabilities)

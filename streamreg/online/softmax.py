@@ -163,14 +163,14 @@ class SoftmaxWeights:
             self.pool.release(cf.cells_of(late.forecasts[late.origins[has_label]]))
         return predictions
 
-    def run_row(self, call: np.ndarray, probabilities: np.ndarray) -> float:
-        """As `Weights.run`, for the call of a `RowBuffer` on the lead. `probabilities` has one row."""
+    def run_row(self, call: np.ndarray, known: int, probabilities: np.ndarray) -> float:
+        """As `Weights.run`, for the call of a `RowBuffer` on the lead. Before it, so many classes were `known`."""
         if self.is_logistic:
             probabilities[0, 1] = second = self.lead.run(call)
             probabilities[0, 0] = 1 - second
             return second
         self.bank.follow_lead()
-        return self._drive(call, len(self.bank), _NOTHING, probabilities)
+        return self._drive(call, known, _NOTHING, probabilities)
 
     def _drive(self, call: np.ndarray, known: int, outcomes: np.ndarray, probabilities: np.ndarray) -> float:
         state = self.bank.calls, self.counts, self.noise
