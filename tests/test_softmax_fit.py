@@ -125,10 +125,11 @@ def test_drift_is_told_by_class_and_term():
     assert "pear: a" in run.html()
 
 
-def test_a_pipe_whose_third_class_comes_late(tmp_path):
+@pytest.mark.parametrize("model", [[], ["--model", "softmax"]])
+def test_a_pipe_whose_third_class_comes_late(tmp_path, model):
     lines = fruit(6000, third_from=5000).to_json(orient="records", lines=True)
     arguments = ["fit", "-", "--target", "y", "--json", "--chunk-rows", "500", "--predictions", tmp_path / "p.csv"]
-    done = subprocess.run([*COMMAND, *arguments], input=lines, text=True, capture_output=True)
+    done = subprocess.run([*COMMAND, *arguments, *model], input=lines, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["classes"] == {"labels": sorted(NAMES)}
     np.testing.assert_allclose(read(tmp_path / "p.csv")[COLUMNS].sum(axis=1), np.ones(6000))

@@ -29,6 +29,8 @@ _CLASSES = b"x,y,id\n" + b"1,a,1\n2,b,2\n3,c,3\n" * 8
 
 
 class _Sample(Source):
+    rewindable = False
+
     def __init__(self, data: bytes) -> None:
         self.data = data
 
