@@ -158,3 +158,14 @@ def test_predict_and_score_from_a_file(tmp_path):
     assert score["constant"]["loss"] == pytest.approx(-np.log(shares[later.y[5:]]).mean())
     difference = score["against"][0]["difference"]["loss"]
     assert difference["value"] == pytest.approx(score["loss"] - weaker.score(later)["loss"]) and difference["high"] < 0
+
+
+@pytest.mark.parametrize("label", NAMES)
+def test_a_wild_value_does_not_stall_the_fit(label):
+    frame = rows()
+    usual = sr.solve(frame, "y").reference
+    frame.loc[0, ["b", "y"]] = 1e6, label
+    fit = sr.solve(frame, "y").reference
+    assert not fit.separation and fit.loss < sr.solve(frame, "y", drop=["b"]).reference.loss + 1e-6
+    if label == "dog":  # the class that a large b favours, so the row costs nothing
+        assert fit.coef["emu: b"] == pytest.approx(usual.coef["emu: b"], rel=0.01)

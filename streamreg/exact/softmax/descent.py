@@ -91,8 +91,8 @@ class Objective:
                 if trial.loss / self.weight + self.penalty(weights + step) <= before + 1e-13 * abs(before):
                     break
                 step *= 0.3
-            else:
-                break
+            else:  # rounding hides whatever is left to gain
+                return Outcome(weights, expansion, weights, gains, gains[-1] < 1e-9)
             weights, expansion = weights + step, trial
         return Outcome(weights, expansion, weights, gains, False)
 

@@ -16,6 +16,8 @@ from streamreg.exact.softmax.descent import Objective, Outcome
 from streamreg.exact.softmax.expansion import Summer, expand_all, has_hessian
 from streamreg.exact.softmax.report import Reporter, SoftmaxSolution
 
+_LEAP = 64  # steps
+_USUAL_ROWS = 1024
 _FAR_OUT = 25.0  # a margin beyond which a probability is all but 0 or 1
 
 
@@ -50,8 +52,12 @@ def solve(
     if l1 or l2:
         outcome, is_separated = objective.minimise(start, 1e-13), False
     elif has_hessian(basis):
-        outcome = objective.minimise(start, 1e-13)
-        is_separated = keeps_gaining(outcome.gains)
+        if (
+            basis.intercept and plain.width
+        ):  # a wild value drags the mean so far that the other rows would lose their digits
+            sums, counts = read(_medians).reshape(2, -1)
+            basis.centres = sums / np.maximum(counts, 1)
+        outcome, is_separated = _maximum_likelihood(objective, start)
     else:  # Without an optimum, L-BFGS would crawl on and on.
         is_separated = _level_lacks_a_class(objective)
         outcome = objective.minimise(start, 1e-5 if is_separated else 1e-13)
@@ -61,6 +67,26 @@ def solve(
     solution = reporter.solution(outcome, outcome.expansion.loss / plain.weight, class_weights[present], classes)
     solution.separation = is_separated
     return solution
+
+
+def _medians(block: Block) -> np.ndarray:
+    """Of each column's first values, times their number; and then those numbers."""
+    present = [values[np.isfinite(values)][:_USUAL_ROWS] for values in block.dense]
+    sums = [np.median(values) * len(values) if len(values) else 0.0 for values in present]
+    return np.array([*sums, *map(len, present)], float)
+
+
+def _maximum_likelihood(objective: Objective, start: np.ndarray) -> tuple[Outcome, bool]:
+    """With whether the rows are separated."""
+    outcome = objective.minimise(start, 1e-13)
+    if not keeps_gaining(outcome.gains):
+        return outcome, False
+    # A row with a wild value also yields a little at each step, and holds the weights back until it lies far out.
+    leap = outcome.expanded_at + _LEAP * objective.newton_step(outcome.expanded_at, outcome.expansion)
+    beyond = objective.minimise(leap, 1e-13)
+    if beyond.expansion.loss < outcome.expansion.loss - 1e-9 * objective.weight:
+        return beyond, keeps_gaining(beyond.gains) and beyond.gains[-1] < 1e-11
+    return outcome, True
 
 
 def _level_lacks_a_class(objective: Objective) -> bool:

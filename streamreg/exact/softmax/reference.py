@@ -21,7 +21,7 @@ from streamreg.exact.softmax.expansion import Expansion, expand, expand_all, mar
 from streamreg.exact.softmax.report import Reporter, SoftmaxSolution, base_rates
 from streamreg.exact.softmax.sample import Sample
 from streamreg.families import SOFTMAX
-from streamreg.families.softmax import probabilities
+from streamreg.families.softmax import probabilities, row_scores
 
 _BLOCK_ROWS = 16_384
 # By how much of its loss a fit may be off, as far as its check can tell, and still be exact enough or of use.
@@ -274,8 +274,19 @@ class SoftmaxReference:
         outcome = self._objective(basis, partial(expand_all, passes.summer(read), basis)).minimise(starts[0], 3e-5, 30)
         self._adopt(basis, outcome)
         self.needs_passes, self.earlier_excess = False, 0.0
+        solution = self._solution(terms, outcome.expansion.moved(outcome.weights - outcome.expanded_at).loss)
+        solution.unreliable = self._is_beaten(solution.linear, rival)
         self.forget_rows()
-        return self._solution(terms, outcome.expansion.moved(outcome.weights - outcome.expanded_at).loss)
+        return solution
+
+    def _is_beaten(self, own: Any, rival: Classwise | None) -> bool:
+        """On the sample, with each row's loss bounded. A wild value can hold even a fit in passes back."""
+        if self.sample is None or rival is None or self.l1 or self.l2:
+            return False
+        rows = self.sample.weighted(self.moments.width, self.layout)
+        losses = (row_scores(rows.target, probabilities(weights.margins(rows)))[0] for weights in (own, rival))
+        ours, theirs = (float(rows.row_weights() @ of_rows) for of_rows in losses)
+        return ours > (1 + _LARGE_MISFIT) * theirs
 
     def forget_rows(self) -> None:
         """After `finish`, which has noted what the sample shows."""
