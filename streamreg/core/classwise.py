@@ -53,7 +53,7 @@ class Classwise:
         for index in classes.order:
             if index < len(self.classes):
                 weights = self.classes[index]
-                own = {INTERCEPT: weights.intercept} | weights.named(terms)
+                own = {INTERCEPT: weights.intercept, **weights.named(terms)}
                 coef.update({class_term(classes.names[index], term): value for term, value in own.items()})
         return coef
 

@@ -186,7 +186,8 @@ def _comparable_by_class(coef: dict[str, float], labels: list[str], reference: d
     if not coef or None in coef.values():
         return dict(coef)
     terms = [name.removeprefix(class_term(labels[0], "")) for name in list(coef)[: len(coef) // len(labels)]]
-    base, measured = reference.get("base"), {}
+    base = reference.get("base")
+    measured: dict[str, float] = {}
     origin = {term: 0.0 if base is None else coef[class_term(base, term)] for term in terms}
     for label in labels:
         if label == base:

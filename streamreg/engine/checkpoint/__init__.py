@@ -93,7 +93,8 @@ def _read_state(model: Document, checkpoint: Document) -> State:
 def _read_fits(reference: Any, solution: Any, state: State) -> None:
     family, half_life = state.family, state.settings.half_life
     if family.is_multiclass:
-        state.reference = reference and softmax.read_reference(reference, half_life, state.classes)
+        multiclass: Any = reference and softmax.read_reference(reference, half_life, state.classes)
+        state.reference = multiclass
         state.solution = solution and softmax.read_solution(solution, state.classes())
     else:
         state.reference = reference and exact.read_reference(reference, family, half_life)

@@ -164,7 +164,7 @@ class SoftmaxReference:
         basis = Basis.complete(plain, np.array(list(self.class_weights)))
         parts: list[Expand] = [lambda weights, curved: expand(basis, weights, block, curved)]
         start = self._base_rates(basis)
-        sampled = self.sample and self.sample.weighted(plain.width, self.layout)
+        sampled = None if self.sample is None else self.sample.weighted(plain.width, self.layout)
         known = 0 if self.quadratic is None else len(self.quadratic.centre)
         has_late_classes = 0 < known < len(basis.classes)
         if self.quadratic is not None and self.weights is not None:
