@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.core import limits
 from streamreg.core.classwise import INTERCEPT, Classwise, Fitted, class_term
 from streamreg.core.linear import Linear
-from streamreg.core.terms import Term, Terms
+from streamreg.core.terms import Term, Terms, every_term
 from streamreg.engine.state import State
 from streamreg.exact.softmax.report import SoftmaxSolution
 from streamreg.exact.solution import Solution
@@ -47,7 +47,7 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
             **online_figures(state),
             "loss": in_sample,
             "epoch_losses": state.online.epochs.losses,
-            "intercept": weights.intercept,
+            "intercept": weights.intercept + _baseline_effects(state, weights, solution),
             "coef": _named(weights, terms, schema),
         }
         summary["ahead"] = _ahead(state, summary["weights"], state.is_spoiled(solution))
@@ -65,6 +65,18 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
     return words.finite(summary)
 
 
+def _baseline_effects(state: State, weights: Fitted, solution: Solution | None) -> float:
+    """The online weights of the fixed effects' levels that the reference's intercept stands for. No table has them."""
+    absorbed = state.encoder.absorbed()
+    if not absorbed or solution is None or not solution.has_intercept or not isinstance(weights, Linear):
+        return 0.0
+    terms = state.encoder.terms()
+    leading = every_term(Terms(terms, [levels.take(np.arange(len(levels))[:1]) for levels in terms.wide]))
+    firsts = {term.group: term for term in reversed(list(leading))}
+    effects = [firsts[group] for group, name in enumerate(state.encoder.levels) if name in absorbed and group in firsts]
+    return sum(weights.named(Terms([term for term in effects if term.name not in solution.coef])).values())
+
+
 def _named(weights: Fitted, terms: Terms, schema: Schema) -> dict[str, float]:
     if not isinstance(weights, Classwise):
         return dict(weights.named(terms).items())
@@ -77,11 +89,11 @@ def model_options(family: Family, schema: Schema) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name and value is not None}
 
 
-def for_terminal(state: State, every_term: bool) -> tuple[dict[str, Any], Solution | None, int]:
+def for_terminal(state: State, lists_all: bool) -> tuple[dict[str, Any], Solution | None, int]:
     """A summary and a solution with the terms that a terminal may show, and the number of levels that they lack."""
     encoder, solution = state.encoder, state.solved()
     rows = words.shown_terms(has_online=state.online is not None)
-    terms = encoder.table_terms(long=rows - 1, most_levels=None if every_term else rows)
+    terms = encoder.table_terms(long=rows - 1, most_levels=None if lists_all else rows)
     unlisted = encoder.table_terms().size - terms.size
     if state.family.is_multiclass:
         unlisted *= len(state.class_names) - (getattr(solution, "base", None) is not None)

@@ -6,7 +6,7 @@ a row of the inverse curvature. Only the coefficients that get errors need one, 
 
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from streamreg.families.base import Family, WorkingResponse
 
 _NOT_MET = -1
 _NAME_CELLS = 16  # what a cluster's name takes, in numbers
+_MOST_PRUNINGS = 16  # each takes a pass, and the later ones find very few rows
 
 
 class Membership(NamedTuple):
@@ -32,6 +33,11 @@ class Membership(NamedTuple):
 
     codes: np.ndarray  # each row's place in `keys`
     keys: Sequence[Hashable]  # the same in all blocks for one cluster; a key may be listed twice
+
+    def take(self, rows: np.ndarray) -> "Membership":
+        """With only the clusters that these rows have."""
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Membership(codes, [self.keys[code] for code in used.tolist()])
 
 
 @dataclass
@@ -63,6 +69,7 @@ class Influence:
     directions: list[Linear]  # for each coefficient
     exponent: int  # of the power of two that brings the products to the system's units
     effects: list[int]  # the categorical columns whose nesting in the clusters counts
+    idle: dict[int, np.ndarray] = field(default_factory=dict)  # by effect, the slots whose rows are not counted
 
 
 class Scores:
@@ -70,6 +77,9 @@ class Scores:
 
     def __init__(self, influence: Influence) -> None:
         self.rows = 0
+        self.counted = 0  # the rows of no idle level
+        # For each effect and by slot, how many of those rows the level has, and how many have a target above zero.
+        self.sizes = {column: np.zeros((2, 0), np.int64) for column in influence.effects}
         self.places: dict[Hashable, int] = {}  # of the clusters, by key
         self.sums = np.zeros((len(influence.directions), 0))
         # For each effect and by slot, the place of a cluster that has the level.
@@ -78,10 +88,21 @@ class Scores:
 
     def add(self, influence: Influence, block: Block, membership: Membership | None) -> None:
         """Without `membership`, each row is a cluster."""
+        self.rows += len(block)
+        if influence.idle:
+            is_idle = np.logical_or.reduce([np.isin(block.slots[k], slots) for k, slots in influence.idle.items()])
+            block, membership = block.take(~is_idle), membership and membership.take(~is_idle)
+        if not len(block):
+            return
+        self.counted += len(block)
+        for column in self.sizes:
+            slots = block.slots[column]
+            sizes = self._sizes_with_room(column, slots.max() + 1)
+            np.add.at(sizes[0], slots, 1)
+            np.add.at(sizes[1], slots[block.target > 0], 1)
         pulls = 0.0 if influence.fitted is None else np.ldexp(influence.fitted.pulls(block), influence.exponent)
         terms = replace(block, offsets=None)
         scores = (pulls * direction.margins(terms) for direction in influence.directions)
-        self.rows += len(block)
         if membership is None:
             self._append(np.array(list(scores)).reshape(len(self.sums), len(block)))
             return
@@ -93,6 +114,9 @@ class Scores:
 
     def join(self, other: "Scores") -> None:
         self.rows += other.rows
+        self.counted += other.counted
+        for column, sizes in other.sizes.items():
+            self._sizes_with_room(column, sizes.shape[1])[:, : sizes.shape[1]] += sizes
         if not other.places:
             self._append(other.sums)
             return
@@ -102,6 +126,15 @@ class Scores:
         for column, homes in other.homes.items():
             slots = np.flatnonzero(homes != _NOT_MET)
             self._house(column, slots, places[homes[slots]])
+
+    def _sizes_with_room(self, column: int, slots: int) -> np.ndarray:
+        if (short := slots - self.sizes[column].shape[1]) > 0:
+            self.sizes[column] = np.pad(self.sizes[column], ((0, 0), (0, short)))
+        return self.sizes[column]
+
+    def free_levels(self) -> dict[int, int]:
+        """Of each effect, beside the intercept."""
+        return {column: int(np.count_nonzero(sizes[0])) - 1 for column, sizes in self.sizes.items()}
 
     def _find(self, keys: Sequence[Hashable]) -> np.ndarray:
         """The places of these clusters, with room made for new ones."""
@@ -175,18 +208,22 @@ def with_errors(
     fit = system.eliminate(0.0)
     others = system.others
     wanted = [place for place, term in enumerate(others) if term.group not in effects]
+    if effects:  # the intercept is then one level's effect
+        wanted = [place for place in wanted if place + system.absorbed != system.constant]
     exponent = -system.target_unit - int(system.moments.exponents[CONSTANT])
-    scores = score(Influence(fitted, _directions(system, fit, wanted), exponent, list(effects)))
+    influence = Influence(fitted, _directions(system, fit, wanted), exponent, list(effects))
+    scores = score(influence)
+    slopes = {place + system.absorbed for place in wanted} - {system.constant}
+    identified = len(slopes.difference(map(int, fit.unidentified)))
+    # Effects may depend on each other, and then the rank alone would undercount the other terms.
+    other_terms = max(solution.rank - 1 - sum(scores.free_levels().values()), identified)
+    scores = _without_idle_levels(scores, influence, score, family)
 
-    rows, clusters = solution.rows, len(scores.places)
+    rows, clusters = scores.counted, len(scores.places)
     if clusters == 1:
         raise StreamregError("all rows are in one cluster, and --cluster needs two or more")
-    if clusters:
-        slopes = {place + system.absorbed for place in wanted} - {system.constant}
-        freedom = rows - _parameters(solution.rank, scores, len(slopes.difference(map(int, fit.unidentified))))
-        inflation = clusters / (clusters - 1) * (rows - 1)
-    else:
-        freedom, inflation = rows - solution.rank, rows
+    freedom = rows - (_parameters(scores, other_terms) if effects else solution.rank)
+    inflation = clusters / (clusters - 1) * (rows - 1) if clusters else rows
     solution.errors, solution.clusters = "CR1" if clusters else "HC1", clusters
 
     root = scores.root()
@@ -207,11 +244,27 @@ def _directions(system: System, fit: Fit, wanted: list[int]) -> list[Linear]:
     return directions
 
 
-def _parameters(rank: int, scores: Scores, identified: int) -> int:
+def _without_idle_levels(scores: Scores, influence: Influence, score: ScorePass, family: Family) -> Scores:
+    """Leave out the levels that fit their rows exactly, in pyfixest's order. They tell nothing about other terms."""
+
+    def without(slots: dict[int, np.ndarray]) -> Scores:
+        for column, new in slots.items():
+            influence.idle[column] = np.union1d(influence.idle.get(column, new), new)
+        return score(influence)
+
+    for _ in range(_MOST_PRUNINGS):  # the loss of a row may leave another alone in its level of another effect
+        singletons = {column: np.flatnonzero(rows == 1) for column, (rows, _) in scores.sizes.items()}
+        if not any(map(len, singletons.values())):
+            break
+        scores = without(singletons)
+    if family.takes_offset or family.has_classes:
+        zeros = {column: np.flatnonzero((rows > 0) & (above == 0)) for column, (rows, above) in scores.sizes.items()}
+        if any(map(len, zeros.values())):
+            scores = without(zeros)
+    return scores
+
+
+def _parameters(scores: Scores, other_terms: int) -> int:
     """As pyfixest counts them: an effect that is nested in the clusters costs nothing."""
-    if not scores.homes:
-        return rank
-    free_levels = {column: int(np.count_nonzero(homes != _NOT_MET)) - 1 for column, homes in scores.homes.items()}
-    # Effects may depend on each other, and then the rank alone would undercount the other terms.
-    other_terms = max(rank - 1 - sum(free_levels.values()), identified)
-    return other_terms + 1 + sum(free_levels[column] for column in scores.crossing)
+    charged = [free for column, free in scores.free_levels().items() if column in scores.crossing or not scores.places]
+    return other_terms + 1 + sum(charged)

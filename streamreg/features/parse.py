@@ -24,6 +24,7 @@ from streamreg.sources import spelling
 from streamreg.sources.base import Batch
 
 NO_OFFSET = "missing offset or exposure"
+ZERO_EXPOSURE = "zero exposure"
 _LARGEST_OFFSET = 700  # its exponential is still finite
 _EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date with a clear day and month, such as 2024-01-31"}
 _AMBIGUOUS = (
@@ -351,8 +352,9 @@ class _Parsing:
             exclusions.append(_Exclusion(unweighted, "missing weight"))
             exclusions.append(_Exclusion(block.weights == 0, "zero weight"))
         if block.offsets is not None:
-            exclusions.append(_Exclusion(block.offsets == -np.inf, "zero exposure"))
-            exclusions.append(_Exclusion(~np.isfinite(block.offsets) & is_no_label, NO_OFFSET))
+            # A row that waits for its label is still owed a prediction.
+            exclusions.append(_Exclusion((block.offsets == -np.inf) & ~unlabelled, ZERO_EXPOSURE))
+            exclusions.append(_Exclusion(~(block.offsets < np.inf) & is_no_label, NO_OFFSET))
         if self.schema.complete_rows and (gaps := self._gaps(block)):
             parsed.incomplete = functools.reduce(np.logical_or, gaps)
             exclusions.append(_Exclusion(parsed.incomplete & is_no_label, "missing feature"))

@@ -16,7 +16,7 @@ from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.sparse import SparseRows
 from streamreg.core.tally import WAITING, Tally
 from streamreg.features.held_terms import HeldTerms, TermsInHand
-from streamreg.features.parse import NO_OFFSET, Parsed
+from streamreg.features.parse import NO_OFFSET, ZERO_EXPOSURE, Parsed
 from streamreg.features.strays import EXPIRED, ORPHANED, PARTIAL, REPEATED, SPARSE, Strays, checksum_of, features_of
 
 _EARLY = "waiting for its row"
@@ -79,6 +79,7 @@ class Waiting:
         self.strays = Strays(capacity)
         self._free: list[int] = []
         self._pending: tuple[list[int], np.ndarray] = [], np.empty(0, np.intp)  # cells, and places among the events
+        self._unexposed = np.empty(0, np.intp)  # the places among the events of rows with zero exposure
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -133,6 +134,11 @@ class Waiting:
         self._pending = held_cells, places[held_rows]
         if block.weights is not None:  # the label's own weight counts first
             weights = np.where(np.isfinite(own_weights), own_weights, np.nan_to_num(weights, nan=1.0))
+        is_unexposed = offsets == -np.inf  # such a row is answered with 0, and its label tells nothing
+        if is_unexposed.any():
+            tally.skip(ZERO_EXPOSURE, np.count_nonzero(is_unexposed & kept & np.isfinite(target)))
+            target[is_unexposed], offsets[is_unexposed] = np.nan, 0.0
+        self._unexposed = places[is_unexposed & kept]
         events = Block(dense, slots, target, None if block.weights is None else weights, block.layout, sparse)
         events.offsets = None if block.offsets is None else offsets
         if orphans:
@@ -267,6 +273,7 @@ class Waiting:
     def remember(self, events: Events) -> None:
         """Store the forecasts of the rows that the last `join` held."""
         cells, places = self._pending
+        events.late.forecasts[self._unexposed, forecasts.PREDICTION] = 0.0
         self.forecasts[cells] = events.late.forecasts[places]
 
     def flush(self, tally: Tally) -> None:

@@ -80,7 +80,11 @@ def _score(
         lags += rows - known_rows
         off = y - mean
         if are_rates:
-            constant = rate_guess(constant, floats_at(offsets)[i] if offsets else 0.0, y, known_rows)
+            offset = floats_at(offsets)[i] if offsets else 0.0
+            if constant > 0:
+                constant = rate_guess(constant, offset, y, known_rows)
+            else:  # no target had told the unit, so the loss of any prediction would measure only that
+                constant = p = rate_guess(floats_at(constants)[i], offset, y, rows)
         if outcomes:
             outcome = shift(floats_at(outcomes), i * OUTCOME_FIELDS)
             loss, mean_loss, last_loss, second = class_scores(outcome, y, p, constant, known_last, known_rows)

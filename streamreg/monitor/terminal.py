@@ -82,7 +82,7 @@ class Progress:
         losses = []
         if "rolling" in status:
             losses = [f"rolling {families.METRIC_LABELS[status['metric']]} {number(status['rolling'], 4)}"]
-            losses.append(f"running mean {number(status['baselines']['mean']['rolling'], 4)}")
+            losses.append(f"best constant {number(status['baselines']['mean']['rolling'], 4)}")
             losses += (
                 [f"reference {number(status['reference_loss'], 4)}"] if status["reference_loss"] is not None else []
             )

@@ -114,7 +114,7 @@ def _with_sandwich(state: State, plain: Accumulator, reading: Passes) -> Solutio
     if state.settings.cluster:
         terms = sum(term.group not in effects for term in encoder.terms())
         clusters.check_before_fitting(reading.scores, state.tally.used, terms)
-    elif state.family.is_quadratic:  # the moments are quicker
+    elif state.family.is_quadratic and not effects:  # the moments are quicker, but count every level
         return passes.robust_errors(plain, reading.reweighed)
     return clusters.with_errors(_fit(state, plain, reading), plain, reading.reweighed, reading.scores, effects)
 
