@@ -42,6 +42,12 @@ def test_levels_that_tell_nothing_are_not_counted_as_in_pyfixest(formula, cluste
     run = sr.solve(frame, formula=formula, model=model, cluster=cluster, robust_errors=not cluster, chunk_rows=200)
     assert run.reference.coef["x"] == pytest.approx(oracle.coef()["x"], rel=1e-6)
     assert run.reference.stderr["x"] == pytest.approx(oracle.se()["x"], rel=1e-5)
+    assert np.isnan(run.reference.intercept_stderr)
+
+
+def test_a_sandwich_has_no_covariance_for_what_has_no_error():
+    covariance = sr.solve(claims(people=9), formula="amount ~ x | person", cluster="firm").reference.covariance()
+    assert covariance.notna().to_numpy().sum() == 1 and covariance.loc["x", "x"] > 0
 
 
 def test_a_waiting_row_without_exposure_is_answered_with_zero(tmp_path):

@@ -154,7 +154,8 @@ class Solution:
         errors = [self.intercept_stderr] * self.has_intercept + [
             self.stderr[name] for name in order[self.has_intercept :]
         ]
-        unidentified = np.isnan(errors) & bool(self.collinear)
+        is_sandwich = self.errors in ("CR1", "HC1")  # which leaves out fixed effects
+        unidentified = np.isnan(errors) & (bool(self.collinear) or is_sandwich)
         return covariance.mask(unidentified[:, None] | unidentified)
 
     def variance(self, block: Block) -> np.ndarray:

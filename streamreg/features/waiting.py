@@ -136,7 +136,7 @@ class Waiting:
             weights = np.where(np.isfinite(own_weights), own_weights, np.nan_to_num(weights, nan=1.0))
         is_unexposed = offsets == -np.inf  # such a row is answered with 0, and its label tells nothing
         if is_unexposed.any():
-            tally.skip(ZERO_EXPOSURE, np.count_nonzero(is_unexposed & kept & np.isfinite(target)))
+            tally.skip(ZERO_EXPOSURE, int(np.count_nonzero(is_unexposed & kept & np.isfinite(target))))
             target[is_unexposed], offsets[is_unexposed] = np.nan, 0.0
         self._unexposed = places[is_unexposed & kept]
         events = Block(dense, slots, target, None if block.weights is None else weights, block.layout, sparse)
