@@ -116,11 +116,12 @@ def test_units_and_offsets_change_no_prediction(tmp_path_factory, kind, seed, un
     other = frame.assign(a=(frame["a"] + offset) * unit)
     np.testing.assert_allclose(*(predictions(f, folder, **model) for f in (frame, other)), atol=1e-7)
     one, two = (sr.fit(f, "y", **model) for f in (frame, other))
+    slack = 100 if kind == "quantile" else 1  # an offset rounds the column, and the loss's corner magnifies that
     for weights in "online", "reference":
         found = one.predict(frame, weights=weights), two.predict(other, weights=weights)
-        np.testing.assert_allclose(*map(figures_of, found), atol=1e-7)
+        np.testing.assert_allclose(*map(figures_of, found), atol=1e-7 * slack)
     term = "low: a" if kind == "softmax" else "a"
-    assert two.reference.coef[term] * unit == pytest.approx(one.reference.coef[term], rel=1e-6)
+    assert two.reference.coef[term] * unit == pytest.approx(one.reference.coef[term], rel=1e-6 * slack)
 
 
 @MODELS

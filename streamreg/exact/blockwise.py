@@ -74,7 +74,7 @@ class BlockObjective:
 
     def _unit(self, scale: float, loss: float) -> float:
         if self.family.is_robust:
-            return scale**2
+            return scale * scale
         return scale if self.family.is_kinked else self.family.loss_unit(self.mean_target, loss / self.weight)
 
     def _scale_sums_of(self, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -188,7 +188,7 @@ def m_estimate(
         clipped_sums = figures[:2]
         scale = max(residual_scale(figures), least)
         is_settled = abs(scale - used) <= math.sqrt(tolerance) * scale + 10 * least
-        return newton.Expansion(moments, None, scale, is_settled, clipped_sums, unit=scale**2)
+        return newton.Expansion(moments, None, scale, is_settled, clipped_sums, unit=scale * scale)
 
     return _converged(newton.minimise(expand, start, plain, l1, l2, bool(l1 or l2), tolerance, 500))
 

@@ -373,7 +373,7 @@ class Reference:
         """The summed loss that a misfit is a share of."""
         plain = self.moments
         if self.family.is_robust:  # on the scale of its loss, but no outlier can swamp it
-            return scale**2 * plain.weight / 2
+            return scale * scale * plain.weight / 2
         if self.family.is_kinked:
             return max(loss, scale * plain.weight)
         # A fit that is nearly perfect is not judged on the crumbs of loss that remain.

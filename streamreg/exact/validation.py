@@ -115,7 +115,7 @@ class _Training:
         if self.family.is_robust:
             used, self.scale = self.scale, max(passes.residual_scale(figures), self.least_scale)
             self.is_settled = abs(self.scale - used) <= _SCALE_TOLERANCE * self.scale + 10 * self.least_scale
-            self.quadratic = _Quadratic(self.next_centre, system, self.scale**2)
+            self.quadratic = _Quadratic(self.next_centre, system, self.scale * self.scale)
             return
         quadratic = _Quadratic(self.next_centre, system, figures[0] / self.plain.weight)
         if aim is None or quadratic.objective(aim) <= self.quadratic.objective(aim) * (1 + _TOLERANCE):
