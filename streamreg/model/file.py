@@ -1,5 +1,6 @@
 """The model file: a zip of `model.json` and NumPy arrays. Reading it runs no code."""
 
+import io
 import json
 import zipfile
 from collections.abc import Iterator
@@ -31,8 +32,7 @@ def write(path: PathLike, model: Document, checkpoint: Document) -> None:
 
     document = {"streamreg_format": FORMAT, "written_by": VERSION, "model": model, "checkpoint": checkpoint}
     text = json.dumps(document, allow_nan=False, separators=(",", ":"), default=to_json)
-    size = len(text) + sum(array.nbytes for array in arrays)
-    if len(text) > limits.MODEL_JSON_BYTES or size > limits.MODEL_BYTES:
+    if _is_past_limit(len(text), len(text) + sum(map(_stored_size, arrays))):
         raise StreamregError(
             f"{path} would be past the limit on a model's size; use fewer wide columns, or a lower --hold"
         )
@@ -41,6 +41,17 @@ def write(path: PathLike, model: Document, checkpoint: Document) -> None:
         for k, array in enumerate(arrays):
             with archive.open(f"arrays/{k}.npy", "w", force_zip64=array.nbytes > 1 << 30) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _stored_size(array: np.ndarray) -> int:
+    """With its header, which the limit counts too."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return header.tell() + array.nbytes
+
+
+def _is_past_limit(json_bytes: int, all_bytes: int) -> bool:
+    return json_bytes > limits.MODEL_JSON_BYTES or all_bytes > limits.MODEL_BYTES
 
 
 @contextmanager
@@ -65,7 +76,7 @@ class _Refused(StreamregError):
 def _read(path: PathLike) -> Document:
     with zipfile.ZipFile(path) as archive:
         sizes = {member.filename: member.file_size for member in archive.infolist()}
-        if sum(sizes.values()) > limits.MODEL_BYTES or sizes["model.json"] > limits.MODEL_JSON_BYTES:
+        if _is_past_limit(sizes["model.json"], sum(sizes.values())):
             raise _Refused(f"{path} unpacks to more than the limit on a model's size; it is not a model")
         text = archive.read("model.json")
         unread = set(sizes)
