@@ -31,7 +31,8 @@ class Columns(NamedTuple):
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """The inner product of each row of `values` with each term."""
-        return np.hstack([values @ self.dense.T, values @ self.slots.T])
+        sums = values @ self.dense.T
+        return np.hstack([sums, values @ self.slots.T]) if self.slots.shape[0] else sums
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         top = self.sums(self.dense * weights)

@@ -148,7 +148,7 @@ class Objective:
         if has_l1:
             signed = (start / np.where(precondition.factors > 0, precondition.factors, np.inf)).ravel()
             point, bounds = np.concatenate([signed, -signed]).clip(min=0), Bounds(0, np.inf)
-        options = {"maxiter": steps, "ftol": tolerance / 10, "gtol": 0.0}
+        options = {"maxiter": steps, "ftol": tolerance / 10, "gtol": 0.0, "maxcor": 30}
         result = minimize(evaluate, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         weights = weights_at(result.x)
         return Outcome(weights, self.expand(weights, True), weights, [], result.nit < steps)

@@ -11,6 +11,7 @@ from streamreg.exact.softmax.basis import Basis
 
 HESSIAN_SIZE = 1536  # classes times terms. Beyond it, the curvature is a product of one of classes and one of terms.
 _PART_CELLS = 1 << 20
+_LEAST_LOG_ODDS = -300.0  # far lower ones give subnormal numbers, on which arithmetic crawls
 
 # Makes one pass, and adds up what a function makes of each block.
 Summer = Callable[[Callable[[Block], np.ndarray]], np.ndarray]
@@ -111,10 +112,11 @@ def _expand_part(basis: Basis, weights: np.ndarray, block: Block, curved: bool, 
     truth = basis.class_rows(block.target), np.arange(len(block))
     margins = columns.margins(weights)
     margins -= margins.max(axis=0)
-    predicted = np.exp(margins)
+    own_margins = margins[truth]
+    predicted = np.exp(np.maximum(margins, _LEAST_LOG_ODDS, out=margins), out=margins)
     totals = predicted.sum(axis=0)
     predicted /= totals
-    loss = float(row_weights @ (np.log(totals) - margins[truth]))
+    loss = float(row_weights @ (np.log(totals) - own_margins))
     errors = predicted * row_weights
     errors[truth] -= row_weights
     gradient = columns.sums(errors)

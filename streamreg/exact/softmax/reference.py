@@ -17,7 +17,7 @@ from streamreg.exact.reference import Reference
 from streamreg.exact.softmax import passes
 from streamreg.exact.softmax.basis import Basis
 from streamreg.exact.softmax.descent import Expand, Objective, Outcome
-from streamreg.exact.softmax.expansion import Expansion, expand, expand_all, margins_of
+from streamreg.exact.softmax.expansion import Expansion, expand, expand_all, has_hessian, margins_of
 from streamreg.exact.softmax.report import Reporter, SoftmaxSolution, base_rates
 from streamreg.exact.softmax.sample import Sample
 from streamreg.families import SOFTMAX
@@ -26,6 +26,7 @@ from streamreg.families.softmax import probabilities, row_scores
 _BLOCK_ROWS = 16_384
 # By how much of its loss a fit may be off, as far as its check can tell, and still be exact enough or of use.
 _SMALL_MISFIT, _LARGE_MISFIT = 0.003, 0.02
+_ROUGH_GAIN = 3e-5  # at which L-BFGS stops, since each further digit costs it dozens of steps
 
 
 class Quadratic(NamedTuple):
@@ -179,6 +180,8 @@ class SoftmaxReference:
 
         # A block need only be expanded near the optimum. The last step then goes the rest of the way.
         last_gain = tolerance or 3e-4 * float(block.row_weights().sum()) / plain.weight
+        if not has_hessian(basis):
+            last_gain = max(last_gain, _ROUGH_GAIN)
         outcome = self._objective(basis, total).minimise(start, last_gain, 40)
         if has_late_classes and self.sample is not None and sampled is not None:
             self.sample = self.sample.with_late_classes(margins_of(basis, outcome.expanded_at, sampled))
@@ -271,7 +274,9 @@ class SoftmaxReference:
             rows = self.sample.weighted(self.moments.width, self.layout)
             starts += [self._base_rates(basis), *([] if rival is None else [basis.weights_of(rival)])]
             starts.sort(key=lambda weights: expand(basis, weights, rows, False).loss)
-        outcome = self._objective(basis, partial(expand_all, passes.summer(read), basis)).minimise(starts[0], 3e-5, 30)
+        outcome = self._objective(basis, partial(expand_all, passes.summer(read), basis)).minimise(
+            starts[0], _ROUGH_GAIN, 30
+        )
         self._adopt(basis, outcome)
         self.needs_passes, self.earlier_excess = False, 0.0
         solution = self._solution(terms, outcome.expansion.moved(outcome.weights - outcome.expanded_at).loss)
