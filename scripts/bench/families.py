@@ -1,6 +1,6 @@
-"""Progressive loss of counts, amounts, quantiles and proportions on real streams, with the peers run live."""
+"""Progressive loss of counts, amounts, quantiles, proportions and classes on real streams, with the peers run live."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,9 @@ from streamreg import river as wrappers
 
 _MOST_ROWS = 30_000
 _UNSCORED = 50  # rows after the first label has come
-Learner = tuple[Callable[[dict], float], Callable[[dict, float, float], object]]  # to predict, and to learn
+Learner = tuple[
+    Callable[[dict], float | list[float]], Callable[[dict, float, float], object]
+]  # to predict, and to learn
 
 
 class Task(NamedTuple):
@@ -21,7 +23,7 @@ class Task(NamedTuple):
     rows: list[dict]
     targets: np.ndarray
     weights: np.ndarray
-    parameter: float  # the power, or the quantile
+    parameter: float  # the power, the quantile, or the number of classes
 
     def loss(self, learner: Learner, delay: int) -> float:
         predict, learn = learner
@@ -38,6 +40,8 @@ class Task(NamedTuple):
             return np.inf
         if self.family == "quantile":
             return metrics.mean_pinball_loss(y, p, alpha=self.parameter)
+        if self.family == "softmax":
+            return -np.log(p[np.arange(len(y)), y.astype(int)].clip(1e-15)).mean()
         if self.family == "logistic":
             p = p.clip(1e-15, 1 - 1e-15)
             return np.average(-y * np.log(p) - (1 - y) * np.log1p(-p), weights=w)
@@ -89,6 +93,26 @@ def _tasks() -> Iterator[Task]:
         groups = flights.groupby([day, "hour", "origin"], sort=False)
         frame = groups.agg(late=("late", "mean"), n=("late", "size"), distance=("distance", "mean")).reset_index()
         yield _task("flights: late, by hour", "logistic", 0, frame, "late", ["hour", "distance"], ["origin"], "n")
+    yield from _class_tasks(known["beijing_pm25"].frame if "beijing_pm25" in known else None)
+
+
+def _class_tasks(beijing: pd.DataFrame | None) -> Iterator[Task]:
+    from river.datasets import ImageSegments
+    from sklearn.datasets import load_digits
+
+    def task(name: str, features: pd.DataFrame, labels: Iterable) -> Task:
+        codes, classes = pd.factorize(pd.Series(labels))
+        return _task(name, "softmax", len(classes), features.assign(label=codes), "label", list(features))
+
+    yield task("digits", *load_digits(return_X_y=True, as_frame=True))
+    segments, kinds = zip(*ImageSegments(), strict=True)
+    yield task("ImageSegments", pd.DataFrame(segments), kinds)
+    if beijing is not None:
+        yield task("beijing_pm25: cbwd", beijing.select_dtypes("number"), beijing.cbwd)
+
+
+def _by_class(task: Task, probabilities: dict) -> list[float]:
+    return [probabilities.get(label, 0.0) for label in range(int(task.parameter))]
 
 
 def _one_hot(row: dict) -> dict:
@@ -96,6 +120,9 @@ def _one_hot(row: dict) -> dict:
 
 
 def _ours(task: Task, delay: int) -> Learner:
+    if task.family == "softmax":
+        softmax = wrappers.SoftmaxSGDClassifier(delay=delay)
+        return lambda row: _by_class(task, softmax.predict_proba_one(row)), lambda x, y, _: softmax.learn_one(x, int(y))
     if task.family == "logistic":
         classifier = wrappers.LogisticSGDClassifier(delay=delay)
         return lambda row: classifier.predict_proba_one(row)[True], classifier.learn_one
@@ -107,6 +134,9 @@ def _ours(task: Task, delay: int) -> Learner:
 def _river(task: Task) -> Learner | None:
     from river import linear_model, optim, preprocessing
 
+    if task.family == "softmax":
+        softmax = preprocessing.StandardScaler() | linear_model.SoftmaxRegression()
+        return lambda row: _by_class(task, softmax.predict_proba_one(row)), lambda x, y, _: softmax.learn_one(x, int(y))
     losses = {"poisson": optim.losses.Poisson(), "quantile": optim.losses.Quantile(task.parameter)}
     if task.family == "logistic":
         model = linear_model.LogisticRegression()
@@ -138,9 +168,11 @@ def _vw(task: Task, *flags: str) -> Learner | None:
     import vowpalwabbit
 
     own = {"poisson": [], "quantile": ["--quantile_tau", str(task.parameter)], "logistic": ["--link", "logistic"]}
+    own["softmax"] = ["--oaa", f"{task.parameter:g}", "--probabilities"]
     if task.family not in own:
         return None
-    model = vowpalwabbit.Workspace(arg_list=["--quiet", "--loss_function", task.family, *own[task.family], *flags])
+    loss = "logistic" if task.family == "softmax" else task.family
+    model = vowpalwabbit.Workspace(arg_list=["--quiet", "--loss_function", loss, *own[task.family], *flags])
 
     def text(row: dict) -> str:
         return "| " + " ".join(f"{key}:{value}" for key, value in _one_hot(row).items())
@@ -150,6 +182,8 @@ def _vw(task: Task, *flags: str) -> Learner | None:
         return np.exp(value) if task.family == "poisson" else value
 
     def learn(row: dict, y: float, w: float) -> None:
+        if task.family == "softmax":
+            y = int(y) + 1  # its classes count from 1
         for label, share in [(1, y), (-1, 1 - y)] if task.family == "logistic" else [(y, 1)]:
             if share:
                 model.learn(f"{label} {share * w} {text(row)}")
@@ -157,7 +191,14 @@ def _vw(task: Task, *flags: str) -> Learner | None:
     return predict, learn
 
 
-def _constant() -> Learner:
+def _class_shares(task: Task) -> Learner:
+    counts = np.full(int(task.parameter), 0.5)
+    return lambda row: (counts / counts.sum()).tolist(), lambda row, y, w: np.add.at(counts, int(y), w)
+
+
+def _constant(task: Task) -> Learner:
+    if task.family == "softmax":
+        return _class_shares(task)
     sums = [0.0, 1e-300]
 
     def learn(row: dict, y: float, w: float) -> None:
@@ -173,6 +214,6 @@ def families() -> None:
     for task in _tasks():
         family = f"{task.family} {task.parameter:g}" if task.family in ("tweedie", "quantile") else task.family
         for delay in 0, 24:
-            learners = _ours(task, delay), _river(task), _vw(task), _vw(task, "--coin"), _constant()
+            learners = _ours(task, delay), _river(task), _vw(task), _vw(task, "--coin"), _constant(task)
             losses = [f"{task.loss(learner, delay):.4g}" if learner else "" for learner in learners]
             print(f"| {family} | {task.name} | {delay} | {' | '.join(losses)} |", flush=True)
