@@ -145,10 +145,10 @@ ROWS |= {
     st.lists(st.sampled_from(list(ROWS)), max_size=40),
     st.sampled_from([None, 1, 7]),
     st.sampled_from([sr.fit, sr.solve]),
-    st.sampled_from([None, "quantile", *LOG_LINK]),
+    st.sampled_from([None, "quantile", "softmax", *LOG_LINK]),
 )
 def test_rows_read_are_rows_used_plus_rows_skipped(tmp_path_factory, rows, chunk_rows, command, model):
-    rows = [*(f"{k},1,1" for k in range(50)), *rows, "1,1,2"]
+    rows = [*(f"{k},1,{1 + k % 3 * (model == 'softmax')}" for k in range(50)), *rows, "1,1,2"]
     (path := tmp_path_factory.mktemp("r") / "d.csv").write_text("\n".join(["x,w,y", *rows]))
     found = command(path, "y", model=model, weight="w", missing="drop", on_error="skip", chunk_rows=chunk_rows).rows
     reasons = pd.Series([ROWS.get(row) for row in rows])

@@ -78,7 +78,8 @@ def _judge(
 ) -> None:
     constant, start = segment[CONSTANT], int(segment[START])
     for i in range(len(targets)):
-        y, w, reference = targets[i], weights[i], switch.mean(family, margins[i])
+        y, w = targets[i], weights[i]
+        reference = np.nan if np.isnan(margins[i]) else switch.mean(family, margins[i])  # a link may clamp a NaN
         guess = rate_guess(constant, offsets[i], y, start) if is_rate else constant
         online_loss, constant_loss, _, _ = switch.row_scores(family, y, online[i], guess, y, start)
         reference_loss = (

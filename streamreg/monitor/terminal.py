@@ -183,7 +183,7 @@ def print_summary(
         if cv := reference.get("cv"):
             lines.append(
                 f"Cross-validation chose {cv['penalty']}={cv['chosen']:.4g} for the {cv['rule']}, "
-                f"{number(cv['cv_loss'])}; it keeps {cv['terms_kept']:,} of {len(reference['coef']):,} terms"
+                f"{number(cv['cv_loss'])}; it keeps {cv['terms_kept']:,} of {len(reference['coef']) + unlisted:,} terms"
             )
         lines.append(f"In-sample ({words.reference_title(reference)}{errors}): {', '.join(figures)}")
     elif epochs := online["epoch_losses"]:
