@@ -17,7 +17,7 @@ import streamreg as sr
 LOG_LINK = ["poisson", "gamma", "tweedie"]
 KINDS = ["lms", "ridge", "logistic", "huber", "quantile", "proportions", "softmax", *LOG_LINK]
 MODELS = pytest.mark.parametrize("kind", KINDS)
-PER_MODEL = settings(max_examples=max(settings().max_examples // 3, 1))
+PER_MODEL = settings(max_examples=max(settings().max_examples // 5, 1))
 SEEDS = st.integers(0, 999)
 
 

@@ -16,6 +16,10 @@ class StreamregError(ValueError):
     """Bad input or settings. The message is one line: the cause, the place and the remedy."""
 
 
+class OutOfReach(StreamregError):
+    """These rows can have no exact fit. A learner goes on without one."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, fit to be part of a one-line message."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__

@@ -9,11 +9,11 @@ import numpy as np
 
 from streamreg import families
 from streamreg.core.classwise import Classes, Classwise, Fitted
-from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.errors import OutOfReach, StreamregError, excerpt
 from streamreg.core.tally import Tally
 from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings, check_has_intervals
-from streamreg.exact.accumulator import Accumulator, TooManyTerms
+from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.reference import Reference
 from streamreg.exact.softmax.reference import SoftmaxReference
 from streamreg.exact.softmax.report import SoftmaxSolution
@@ -207,7 +207,7 @@ class State:
     def solved(self) -> Solution | None:
         """The reference's fit to all rows so far, if there is one."""
         if self.solution is None and self.reference is not None and self.tally.used:
-            with suppress(TooManyTerms):  # by the last block's rows; the run that learns them tells of it
+            with suppress(OutOfReach):  # by the last block's rows; the run that learns them tells of it
                 self.solution = self.reference.solution(self.encoder.terms(), self.rival_weights())
         solution = self.solution
         if solution and solution.tabled is None and (self.encoder.absorbed() or len(solution.coef) > _LONG_TABLE):

@@ -5,13 +5,13 @@ from collections import Counter
 import numpy as np
 
 from streamreg.core import limits
-from streamreg.core.errors import StreamregError
+from streamreg.core.errors import OutOfReach
 
 NO_COLUMN = -1
 FEW_LEVELS = 256  # up to here, the triangle is as cheap
 
 
-class TooManyTerms(StreamregError):
+class TooManyTerms(OutOfReach):
     pass
 
 

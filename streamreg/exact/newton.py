@@ -10,7 +10,7 @@ from streamreg.core.linear import Linear
 from streamreg.exact import solvers
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.solution import Solution
-from streamreg.exact.system import Fit, System
+from streamreg.exact.system import Fit, System, check_finite
 from streamreg.families.base import Family
 
 NORMAL_MAD = 0.6744897501960817
@@ -84,6 +84,7 @@ def minimise(
                     model = _line_search(objective_at, (accepted, model), (least, objective), level)
                 continue
             accepted, least, overshoots = model, objective, 0
+        check_finite(expansion.loss or 0.0)
         fit = system.solve(l1, l2)
         stepped = system.linear(fit.weights)
         old, new = expansion.moments.mse(model, stepped) * (expansion.moments.weight / plain.weight / 2)

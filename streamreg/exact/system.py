@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.core import limits
-from streamreg.core.errors import StreamregError
+from streamreg.core.errors import OutOfReach, StreamregError
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term, Terms, wide_levels
 from streamreg.exact import absorption, accumulate, dd, lasso, schur, selection
@@ -240,6 +240,7 @@ class System:
         root = triangle[independent]
         null_space = triangle[~independent].T
         del matrix, triangle
+        check_finite(norms, null_space)
         root /= np.sqrt(pivots[:size][independent])[:, None]
 
         with np.errstate(over="ignore"):
@@ -426,6 +427,12 @@ class _Column(NamedTuple):
     met: np.ndarray
     shares: np.ndarray  # of the weight, at those
     absent: np.ndarray
+
+
+def check_finite(*values: float | np.ndarray) -> None:
+    """Of rows that were reweighed for a Newton step. Plain rows are scaled, and cannot overflow."""
+    if not all(np.isfinite(value).all() for value in values):
+        raise OutOfReach("the loss overflows, since some values are enormous; mend them, or name them with --na")
 
 
 def _is_intercept(term: Term) -> bool:

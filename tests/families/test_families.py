@@ -9,6 +9,7 @@ from numba import njit
 from streamreg.families import BY_NAME, FAMILIES, switch
 
 STEP = 1e-4
+OF_ONE_MARGIN = [family for family in FAMILIES if not family.is_multiclass]
 
 
 @njit
@@ -30,7 +31,7 @@ def slopes(loss_at, margin):
     return (below - above) / (2 * STEP), (below - 2 * here + above) / STEP**2
 
 
-@given(st.sampled_from(FAMILIES), st.sampled_from([0.0, 0.3, 1.0, 7.0]), st.floats(-4, 4))
+@given(st.sampled_from(OF_ONE_MARGIN), st.sampled_from([0.0, 0.3, 1.0, 7.0]), st.floats(-4, 4))
 def test_gradient_and_newtons_step_are_those_of_the_loss(family, y, margin):
     least, most = family.target_range
     assume(least <= y <= most and not (family.is_kinked and abs(y - margin) < 2 * STEP))
@@ -46,7 +47,7 @@ def test_gradient_and_newtons_step_are_those_of_the_loss(family, y, margin):
         assert working.pulls(margin)[0] == pytest.approx(gradient, rel=1e-6, abs=1e-6)
 
 
-@given(st.sampled_from([family for family in FAMILIES if not family.is_kinked]), st.floats(-4, 4))
+@given(st.sampled_from([family for family in OF_ONE_MARGIN if not family.is_kinked]), st.floats(-4, 4))
 def test_curvature_is_that_at_a_target_equal_to_the_mean(family, margin):
     mean = {"identity": margin, "log": np.exp(margin), "logit": 1 / (1 + np.exp(-margin))}[family.link]
     curvature = slopes(lambda at: family.losses(np.array([mean]), np.array([at]), 100.0)[0], margin)[1]

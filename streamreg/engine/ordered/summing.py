@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from streamreg.core.block import Block, Layout
+from streamreg.core.errors import OutOfReach
 from streamreg.engine.state import State
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
 
@@ -60,9 +61,10 @@ class BackgroundSums:
 
     @contextmanager
     def within_limit(self) -> Iterator[None]:
-        """Past the limit on terms, the learner goes on alone."""
+        """Past the limit on terms, or that of floats, the learner goes on alone."""
         try:
             yield
-        except TooManyTerms as error:
+        except OutOfReach as error:
             self._jobs.clear()
-            self.state.drop_reference(f"There is no reference: {error}, and {self.state.encoder.widest()}")
+            cause = f", and {self.state.encoder.widest()}" if isinstance(error, TooManyTerms) else ""
+            self.state.drop_reference(f"There is no reference: {error}{cause}")
