@@ -1,9 +1,9 @@
 """The parts that terms are multiplied from. Each is data, evaluated from a fixed list of functions."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -49,6 +49,9 @@ OPERATORS: dict[str, np.ufunc] = {
     "|": np.logical_or,
 }
 _UFUNCS = FUNCTIONS | OPERATORS
+# These look at earlier rows. Their second argument is a number of rows, or [SECONDS, a number].
+PAST_FUNCTIONS = ("lag", "trailing")
+SECONDS = "seconds"
 
 
 class Options(TypedDict, total=False):
@@ -76,6 +79,47 @@ def columns_in(expression: Expression) -> Iterator[str]:
     elif isinstance(expression, list):
         for argument in expression[1:]:
             yield from columns_in(argument)
+
+
+class Past(NamedTuple):
+    """A call of `lag` or `trailing`. Either `rows` or `seconds` is 0."""
+
+    function: str
+    argument: Expression
+    rows: int
+    seconds: float
+    key: str  # under which `evaluate` looks for its values
+
+
+def key_of(expression: Expression) -> str:
+    """The name of values that cannot be computed from the numbers in their row. No column has such a name."""
+    return f"\0{expression!r}"
+
+
+def calls_in(expression: Expression, functions: Collection[str]) -> Iterator[Expression]:
+    """The calls of these functions, inner ones first."""
+    if isinstance(expression, list):
+        for argument in expression[1:]:
+            yield from calls_in(argument, functions)
+        if expression[0] in functions:
+            yield expression
+
+
+def pasts_in(expression: Expression) -> Iterator[Past]:
+    """Inner ones first."""
+    for call in calls_in(expression, PAST_FUNCTIONS):
+        function, argument, span = call
+        rows, seconds = (0, float(span[1])) if isinstance(span, list) else (int(span), 0.0)
+        yield Past(function, argument, rows, seconds, key_of(call))
+
+
+def present_columns_in(expression: Expression) -> Iterator[str]:
+    """The columns whose value in the row itself is used."""
+    if isinstance(expression, str):
+        yield expression
+    elif isinstance(expression, list) and expression[0] not in PAST_FUNCTIONS:
+        for argument in expression[1:]:
+            yield from present_columns_in(argument)
 
 
 def renamed(expression: Expression, rename: Callable[[str], Expression]) -> Expression:
@@ -106,6 +150,8 @@ def evaluate(expression: Expression, values: dict[str, np.ndarray]) -> np.ndarra
     if not isinstance(expression, list):
         return np.array(float(expression))
     name, *operands = expression
+    if name in PAST_FUNCTIONS:
+        return values[key_of(expression)]
     function = _UFUNCS[name]
     arguments = [evaluate(operand, values) for operand in operands]
     with np.errstate(all="ignore"):
@@ -130,6 +176,10 @@ class Factor:
     @property
     def columns(self) -> list[str]:
         return [column for argument in self.arguments for column in columns_in(argument)]
+
+    @property
+    def pasts(self) -> list[Past]:
+        return [past for argument in self.arguments for past in pasts_in(argument)]
 
     @property
     def needs_rows(self) -> bool:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
-from streamreg.core import limits
+from streamreg.core import durations, limits
 from streamreg.core.errors import StreamregError, excerpt, first_line
 from streamreg.features import operands
-from streamreg.features.factors import FUNCTIONS, Expression, Factor, Options, columns_in
+from streamreg.features.factors import FUNCTIONS, PAST_FUNCTIONS, SECONDS, Expression, Factor, Options, columns_in
 from streamreg.features.operands import Piece
 
 if TYPE_CHECKING:
@@ -189,7 +189,7 @@ def _factor(piece: Piece) -> Factor:
     try:
         return _Reader(piece.text).factor()
     except (SyntaxError, TypeError, ValueError, RecursionError, OverflowError) as error:
-        known = ", ".join(["I", "C", *_BASES, *FUNCTIONS])
+        known = ", ".join(["I", "C", *_BASES, *PAST_FUNCTIONS, *FUNCTIONS])
         detail = error if isinstance(error, StreamregError) else f"use arithmetic, `quoted names` and {known}"
         raise StreamregError(f"cannot use {excerpt(piece.text)} in a formula; {detail}") from None
 
@@ -269,10 +269,25 @@ class _Reader:
                 return [_SYMBOLS[type(op)], self._expression(a), self._expression(b)]
             case ast.Call(args=[inner], keywords=[]) if _callee(node) == "I":
                 return self._expression(inner)
+            case ast.Call() if (name := _callee(node)) in PAST_FUNCTIONS:
+                return self._past(name, node)
             case ast.Call(args=arguments, keywords=[]) if (name := _callee(node)) in FUNCTIONS:
                 if len(arguments) == FUNCTIONS[name].nin:
                     return [name, *map(self._expression, arguments)]
         raise ValueError(node)
+
+    def _past(self, function: str, call: ast.Call) -> Expression:
+        usage = f"write {function}(x, 3) for a number of earlier rows, or {function}(x, '24h') for a duration"
+        if call.keywords or len(call.args) != 2 or not isinstance(call.args[1], ast.Constant):
+            raise StreamregError(usage)
+        argument, span = self._expression(call.args[0]), call.args[1].value
+        if not list(columns_in(argument)):
+            raise StreamregError("it names no column")
+        if type(span) is int and span > 0:
+            return [function, argument, float(span)]
+        if isinstance(span, str) and (seconds := durations.seconds(span)):
+            return [function, argument, [SECONDS, seconds]]
+        raise StreamregError(usage)
 
 
 def _compares_bare_logic(node: ast.Compare) -> bool:
