@@ -1,13 +1,17 @@
 """The parts that terms are multiplied from. Each is data, evaluated from a fixed list of functions."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from streamreg.core.errors import StreamregError
+from streamreg.features import calendar
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
 # An expression is a column's name, a number, or a list of a function's name and its arguments.
 Expression = Any
@@ -52,6 +56,8 @@ _UFUNCS = FUNCTIONS | OPERATORS
 # These look at earlier rows. Their second argument is a number of rows, or [SECONDS, a number].
 PAST_FUNCTIONS = ("lag", "trailing")
 SECONDS = "seconds"
+CLOCK = "clock"  # [CLOCK, a column] is that time as its own clock shows it
+_ROUNDING = 1e-12  # of a sine that should be zero
 
 
 class Options(TypedDict, total=False):
@@ -63,8 +69,11 @@ class Options(TypedDict, total=False):
     raw: bool  # poly; accepted, as R has it, but only if true
     df: int  # bs
     knots: list[float]  # the inner ones
-    lower_bound: float
+    lower_bound: float  # bs and haar
     upper_bound: float
+    levels: int  # haar
+    period: float  # fourier
+    order: int
     features: int  # rbf
     bandwidth: float
     seed: int
@@ -122,6 +131,20 @@ def present_columns_in(expression: Expression) -> Iterator[str]:
             yield from present_columns_in(argument)
 
 
+def clock_columns(expressions: Iterable[Expression]) -> dict[str, str]:
+    """The columns whose clock is read, by the key under which `evaluate` looks for the readings."""
+    return {key_of(call): call[1] for expression in expressions for call in calls_in(expression, [CLOCK])}
+
+
+def on_the_clock(expression: Expression) -> Expression:
+    """With each column's clock in place of its instant."""
+    if isinstance(expression, str):
+        return [CLOCK, expression]
+    if not isinstance(expression, list) or expression[0] == CLOCK:
+        return expression
+    return [expression[0], *map(on_the_clock, expression[1:])]
+
+
 def renamed(expression: Expression, rename: Callable[[str], Expression]) -> Expression:
     if isinstance(expression, list):
         return [expression[0], *(renamed(argument, rename) for argument in expression[1:])]
@@ -150,8 +173,10 @@ def evaluate(expression: Expression, values: dict[str, np.ndarray]) -> np.ndarra
     if not isinstance(expression, list):
         return np.array(float(expression))
     name, *operands = expression
-    if name in PAST_FUNCTIONS:
+    if name in PAST_FUNCTIONS or name == CLOCK:
         return values[key_of(expression)]
+    if name in calendar.FUNCTIONS:
+        return calendar.part(name, evaluate(operands[0], values))
     function = _UFUNCS[name]
     arguments = [evaluate(operand, values) for operand in operands]
     with np.errstate(all="ignore"):
@@ -166,7 +191,7 @@ def evaluate(expression: Expression, values: dict[str, np.ndarray]) -> np.ndarra
 
 @dataclass
 class Factor:
-    """`kind` is "column" (numeric or categorical, as the data shows), "category", "value", "poly", "bs" or "rbf"."""
+    """`kind` is "column" (numeric or categorical, as the data shows), "category", "value", or a basis such as "bs"."""
 
     kind: str
     label: str
@@ -182,12 +207,18 @@ class Factor:
         return [past for argument in self.arguments for past in pasts_in(argument)]
 
     @property
+    def has_bounds(self) -> bool:
+        return self.kind in ("bs", "haar")
+
+    @property
     def needs_rows(self) -> bool:
         """Whether the formula leaves something to be taken from the leading rows."""
         if self.kind == "rbf":
             return "bandwidth" not in self.options
         if self.kind == "bs":
             return not self.options.keys() >= {"knots", "lower_bound", "upper_bound"}
+        if self.kind == "haar":
+            return not self.options.keys() >= {"lower_bound", "upper_bound"}
         return False
 
     def names(self) -> list[str]:
@@ -195,7 +226,11 @@ class Factor:
         options = self.options
         if self.kind == "poly":
             return [self.label, *(f"{self.label}^{power}" for power in range(2, options["degree"] + 1))]
-        if self.kind == "bs":
+        if self.kind == "fourier":
+            return [f"{self.label}[{wave}{k + 1}]" for k in range(options["order"]) for wave in ("sin", "cos")]
+        if self.kind == "haar":
+            count = 2 ** options["levels"] - 1
+        elif self.kind == "bs":
             count = len(options["knots"]) + options["degree"]
         elif self.kind == "rbf":
             count = len(options["phases"])
@@ -204,26 +239,38 @@ class Factor:
         return [f"{self.label}[{k + 1}]" for k in range(count)]
 
     def settle(self, values: dict[str, np.ndarray]) -> None:
-        """Fix knots or random features for good, taking from the leading rows what was not given."""
+        """Fix bounds, knots or random features for good, taking from the leading rows what was not given."""
         points = self._complete_points(values) if self.needs_rows else np.empty((len(self.arguments), 0))
         if self.kind == "bs":
             self._place_knots(points)
         elif self.kind == "rbf":
             self._draw_features(points)
+        elif self.kind == "haar":
+            low, high = self._place_bounds(points)
+            if low >= high:
+                raise StreamregError(f"{self.label} would run from {low:g} to {high:g}; set both its bounds")
 
     def _complete_points(self, values: dict[str, np.ndarray]) -> np.ndarray:
         """The arguments' values, as (arguments, rows), in the rows that have them all."""
         points = np.array([evaluate(argument, values) for argument in self.arguments])
         points = points[:, np.isfinite(points).all(axis=0)]
         if not points.size or (points.min(axis=1) == points.max(axis=1)).any():
-            remedy = "knots, lower_bound and upper_bound" if self.kind == "bs" else "a bandwidth"
+            remedies = {"bs": "knots, lower_bound and upper_bound", "haar": "lower_bound and upper_bound"}
+            remedy = remedies.get(self.kind, "a bandwidth")
             raise StreamregError(f"{self.label} does not vary in the leading rows; give it {remedy}")
         return points
 
+    def _place_bounds(self, points: np.ndarray) -> tuple[float, float]:
+        options = self.options
+        if "lower_bound" not in options:
+            options["lower_bound"] = float(points.min())
+        if "upper_bound" not in options:
+            options["upper_bound"] = float(points.max())
+        return options["lower_bound"], options["upper_bound"]
+
     def _place_knots(self, points: np.ndarray) -> None:
         options = self.options
-        low = options["lower_bound"] if "lower_bound" in options else float(points.min())
-        high = options["upper_bound"] if "upper_bound" in options else float(points.max())
+        low, high = self._place_bounds(points)
         if "knots" not in options:
             inside = points[(points >= low) & (points <= high)]
             knot_count = options["df"] - options["degree"]
@@ -232,8 +279,6 @@ class Factor:
             options["knots"] = [knot for knot in np.unique(knots).tolist() if low < knot < high]
         elif low >= high or not all(low < knot < high for knot in options["knots"]):
             raise StreamregError(f"the knots of {self.label} must lie inside {low:g} to {high:g}; set its bounds")
-        options["lower_bound"] = low
-        options["upper_bound"] = high
         options["knots"] = sorted(options["knots"])
 
     def _draw_features(self, points: np.ndarray) -> None:
@@ -260,10 +305,14 @@ class Factor:
                 return self._spline(x)
             if self.kind == "rbf":
                 return self._fourier_features(arguments)
+            if self.kind == "fourier":
+                return self._harmonics(x)
+            if self.kind == "haar":
+                return self._wavelets(x)
         return [x]
 
     def outside(self, values: dict[str, np.ndarray]) -> int:
-        """How many rows lie beyond a spline's bounds."""
+        """How many rows lie beyond the bounds."""
         x = evaluate(self.arguments[0], values)
         beyond = (x < self.options["lower_bound"]) | (x > self.options["upper_bound"])
         return int((beyond & np.isfinite(x)).sum())
@@ -277,16 +326,42 @@ class Factor:
             angles += frequencies[:, None] * (x - centre)
         return list(np.cos(angles, out=angles) * np.sqrt(2 / len(phases)))
 
-    def _spline(self, x: np.ndarray) -> list[np.ndarray]:
-        """B-splines without the first, which the intercept stands for. Beyond the bounds they go on straight."""
+    def _harmonics(self, x: np.ndarray) -> list[np.ndarray]:
+        period = self.options["period"]
+        angle = (x - period * np.floor(x / period)) * (2 * np.pi / period)
+        waves = [wave((k + 1) * angle) for k in range(self.options["order"]) for wave in (np.sin, np.cos)]
+        # A sine that is sampled only at its zeros must be constant, or its rounding would be fitted.
+        return [np.where(np.abs(wave) < _ROUNDING, 0.0, wave) for wave in waves]
+
+    def wavelet_spans(self) -> list[tuple[int, int, int]]:
+        """Coarse to fine: each is 1 from its first cell, -1 from its middle one, and 0 from its end."""
+        levels = self.options["levels"]
+        widths = [2**level for level in range(levels, 0, -1)]
+        return [(start, start + width // 2, start + width) for width in widths for start in range(0, 2**levels, width)]
+
+    def _wavelets(self, x: np.ndarray) -> list[np.ndarray]:
+        """Beyond the bounds they stay as they are in the outermost cells."""
+        low, high, count = self.options["lower_bound"], self.options["upper_bound"], 2 ** self.options["levels"]
+        cell = np.clip((x - low) / (high - low) * count, 0, count - 1)
+        zero = x * 0  # NaN where x is missing
+        return [
+            zero + (cell >= start) - 2 * (cell >= middle) + (cell >= end) for start, middle, end in self.wavelet_spans()
+        ]
+
+    def spline_basis(self) -> "BSpline":
+        """B-splines without the first, which the intercept stands for."""
         from scipy.interpolate import BSpline
 
         low, high = self.options["lower_bound"], self.options["upper_bound"]
         degree = self.options["degree"]
         knots = [low] * (degree + 1) + self.options["knots"] + [high] * (degree + 1)
         spline_count = len(knots) - degree - 1
-        basis = BSpline(knots, np.eye(spline_count)[:, 1:], degree)
-        inside = np.clip(x, low, high)
+        return BSpline(knots, np.eye(spline_count)[:, 1:], degree)
+
+    def _spline(self, x: np.ndarray) -> list[np.ndarray]:
+        """Beyond the bounds they go on straight."""
+        basis = self.spline_basis()
+        inside = np.clip(x, self.options["lower_bound"], self.options["upper_bound"])
         columns = np.ascontiguousarray(basis(inside).T)
         beyond = np.flatnonzero(inside != x)
         slopes = basis(inside[beyond], nu=1).T

@@ -13,8 +13,17 @@ from typing import TYPE_CHECKING, cast
 
 from streamreg.core import durations, limits
 from streamreg.core.errors import StreamregError, excerpt, first_line
-from streamreg.features import operands
-from streamreg.features.factors import FUNCTIONS, PAST_FUNCTIONS, SECONDS, Expression, Factor, Options, columns_in
+from streamreg.features import calendar, operands
+from streamreg.features.factors import (
+    FUNCTIONS,
+    PAST_FUNCTIONS,
+    SECONDS,
+    Expression,
+    Factor,
+    Options,
+    columns_in,
+    on_the_clock,
+)
 from streamreg.features.operands import Piece
 
 if TYPE_CHECKING:
@@ -42,7 +51,10 @@ _BASES: dict[str, dict[str, object]] = {
     "poly": {"degree": 1, "raw": True},
     "bs": {"df": None, "knots": None, "degree": 3, "lower_bound": None, "upper_bound": None},
     "rbf": {"features": 200, "bandwidth": None, "seed": 0},
+    "fourier": {"period": None, "order": 1},
+    "haar": {"levels": 4, "lower_bound": None, "upper_bound": None},
 }
+_MOST_HAAR_LEVELS = limits.TERMS.bit_length() - 1
 _INTERCEPT = ["1"]
 _ARITHMETIC = "a constant is no term; for arithmetic, use I()"
 _R_BOOLEANS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
@@ -189,7 +201,7 @@ def _factor(piece: Piece) -> Factor:
     try:
         return _Reader(piece.text).factor()
     except (SyntaxError, TypeError, ValueError, RecursionError, OverflowError) as error:
-        known = ", ".join(["I", "C", *_BASES, *PAST_FUNCTIONS, *FUNCTIONS])
+        known = ", ".join(["I", "C", *_BASES, *PAST_FUNCTIONS, *calendar.FUNCTIONS, *FUNCTIONS])
         detail = error if isinstance(error, StreamregError) else f"use arithmetic, `quoted names` and {known}"
         raise StreamregError(f"cannot use {excerpt(piece.text)} in a formula; {detail}") from None
 
@@ -248,7 +260,12 @@ class _Reader:
             label = f"({self._label(inputs[0])})"
         else:
             label = self._label(inputs[0])
-        return Factor(name, label, [self._expression(node) for node in inputs], options)
+        arguments = [self._expression(node) for node in inputs]
+        if name == "fourier":
+            is_duration = isinstance(options.get("period"), str)
+            options["period"] = _period(options.get("period"))
+            arguments = list(map(on_the_clock, arguments)) if is_duration else arguments
+        return Factor(name, label, arguments, options)
 
     def _expression(self, node: ast.expr) -> Expression:
         match node:
@@ -269,6 +286,8 @@ class _Reader:
                 return [_SYMBOLS[type(op)], self._expression(a), self._expression(b)]
             case ast.Call(args=[inner], keywords=[]) if _callee(node) == "I":
                 return self._expression(inner)
+            case ast.Call(args=[time], keywords=[]) if (name := _callee(node)) in calendar.FUNCTIONS:
+                return [name, on_the_clock(self._expression(time))]
             case ast.Call() if (name := _callee(node)) in PAST_FUNCTIONS:
                 return self._past(name, node)
             case ast.Call(args=arguments, keywords=[]) if (name := _callee(node)) in FUNCTIONS:
@@ -330,30 +349,38 @@ def _options(basis: str, call: ast.Call, input_count: int) -> Options:
     options = cast(Options, {key: value for key, value in chosen.items() if value is not None})
     if options.get("raw", True) is not True:
         raise StreamregError("poly gives only raw powers, which fit as orthogonal ones do; leave out raw")
+    if "lower_bound" in options:
+        options["lower_bound"] = float(options["lower_bound"])
+    if "upper_bound" in options:
+        options["upper_bound"] = float(options["upper_bound"])
     if basis == "bs":
         _complete_spline(options)
     _check(options)
     return options
 
 
+def _period(written: object) -> float:
+    period = durations.seconds(written) if isinstance(written, str) else written
+    if isinstance(period, bool) or not isinstance(period, int | float) or not 0 < period < math.inf:
+        raise StreamregError("its period must be a duration such as '1d' or '365.25d', or a positive number")
+    return float(period)
+
+
 def _complete_spline(options: Options) -> None:
     implied_df = options["degree"] + len(options.get("knots", ()))
     if options.setdefault("df", implied_df) != implied_df and "knots" in options:
         raise StreamregError(f"these knots make df {implied_df}; give either df or knots")
-    if "lower_bound" in options:
-        options["lower_bound"] = float(options["lower_bound"])
-    if "upper_bound" in options:
-        options["upper_bound"] = float(options["upper_bound"])
     if "knots" in options:
         options["knots"] = [float(knot) for knot in options["knots"]]
 
 
 def _check(options: Options) -> None:
-    minimums = {"degree": 1, "features": 1, "df": options.get("degree", 1)}
+    minimums = {"degree": 1, "features": 1, "df": options.get("degree", 1), "order": 1, "levels": 1}
+    maximums = {"order": limits.TERMS // 2, "levels": _MOST_HAAR_LEVELS}
     for key, least in minimums.items():
-        count = options.get(key, least)
-        if type(count) is not int or not least <= count <= limits.TERMS:
-            raise StreamregError(f"{key} must be a whole number from {least} to {limits.TERMS}")
+        count, most = options.get(key, least), maximums.get(key, limits.TERMS)
+        if type(count) is not int or not least <= count <= most:
+            raise StreamregError(f"{key} must be a whole number from {least} to {most}")
     seed = options.get("seed", 0)
     if options.get("bandwidth", 1) <= 0 or type(seed) is not int or seed < 0:
         raise StreamregError("bandwidth must be positive, and seed a whole number")

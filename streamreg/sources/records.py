@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +28,23 @@ class Column(NamedTuple):
 def column_of(values: Any) -> Column:
     """Python values in Arrow."""
     try:
-        return Column(whole(pa.array(values, from_pandas=True)), mixed=False)
+        array = whole(pa.array(values, from_pandas=True))
+        if not (pa.types.is_timestamp(array.type) and _differ_in_zone(values)):
+            return Column(array, mixed=False)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
         pass
     if all(value is None or (type(value) is int and 0 <= value < 1 << 64) for value in values):
         return Column(whole(pa.array(values, pa.uint64())), mixed=False)  # Arrow infers no more than 63 bits
     return Column(texts_or_nulls(list(map(_as_text, values))), mixed=True)
+
+
+def _differ_in_zone(times: Any) -> bool:
+    """Arrow would show them all in the zone of the first, where text keeps each one's offset."""
+    if not isinstance(times, list | tuple) and getattr(times, "dtype", None) != np.dtype(object):
+        return False
+    zones = (time.tzinfo for time in times if isinstance(time, datetime) and time == time)  # NaT differs from itself
+    first = next(zones, None)
+    return any(zone != first for zone in zones)
 
 
 def texts_or_nulls(cells: Sequence[str | None]) -> pa.Array:
