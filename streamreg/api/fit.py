@@ -51,6 +51,7 @@ def fit(
     categorical: Sequence[str] | None = None,
     drop: Sequence[str] | None = None,
     formula: str | None = None,
+    by: str | None = None,
     weight: str | None = None,
     offset: str | None = None,
     exposure: str | None = None,

@@ -23,6 +23,7 @@ _MEANINGS = {
     "categorical": "Columns to treat as levels, though they hold numbers.",
     "drop": "Columns to leave out.",
     "formula": 'The terms, in place of `features`, such as "y ~ log(x) + a:b + C(hour)".',
+    "by": "A column whose groups of rows each get a model of their own.",
     "weight": "The column of sample weights.",
     "offset": "A column that is added to the margin, under the log link.",
     "exposure": "A column that multiplies the prediction under the log link, such as the years insured.",

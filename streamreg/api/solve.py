@@ -32,6 +32,7 @@ def solve(
     categorical: Sequence[str] | None = None,
     drop: Sequence[str] | None = None,
     formula: str | None = None,
+    by: str | None = None,
     weight: str | None = None,
     offset: str | None = None,
     exposure: str | None = None,

@@ -31,6 +31,7 @@ Features = Annotated[Texts, _column("A feature; repeat it. Default: all that can
 Categorical = Annotated[Texts, _column("Treat a column as levels; repeat it.", "COLUMN", "--categorical", "-c")]
 Drop = Annotated[Texts, _column("Leave a column out; repeat it.", "COLUMN")]
 Formula = Annotated[Text, _column("Such as 'y ~ log(x) + a:b + C(hour) + bs(z, df=6)'.", "TEXT")]
+By = Annotated[Text, _column("Fit a model for each value of this column.", "COLUMN")]
 Weight = Annotated[Text, _column("The column of sample weights.", "COLUMN")]
 Offset = Annotated[Text, _column("A column added to the margin, under the log link.", "COLUMN")]
 Exposure = Annotated[Text, _column("A column that multiplies the prediction, such as years insured.", "COLUMN")]

@@ -51,6 +51,7 @@ class Block:
     layout: Layout = field(default_factory=Layout)
     sparse: SparseRows | None = None  # further slots, each with a value, in any number for each row
     offsets: np.ndarray | None = None  # a known part of each row's margin
+    groups: np.ndarray | None = None  # int32, with --by; -1 is no group, or an unseen one
 
     # Worked out on first use. Before Python 3.12, a cached_property would make threads take turns.
     _addresses = _gaps = _stride = cast(Any, None)
@@ -106,6 +107,7 @@ class Block:
             self.layout,
             None if self.sparse is None else self.sparse.take(rows),
             None if self.offsets is None else self.offsets[rows],
+            None if self.groups is None else self.groups[rows],
         )
         if isinstance(rows, slice):
             taken._addresses, taken._stride = self.addresses + 8 * self.stride * rows.indices(len(self))[0], self.stride
@@ -146,6 +148,7 @@ def joined(blocks: Sequence[Block]) -> Block:
         last.layout,
         sparse,
         None if last.offsets is None else np.hstack([block.offsets for block in blocks if block.offsets is not None]),
+        None if last.groups is None else np.hstack([block.groups for block in blocks if block.groups is not None]),
     )
 
 

@@ -132,9 +132,10 @@ class Settings:
     quantile: float | None = None
     offset: str | None = None
     exposure: str | None = None
+    by: str | None = None
 
     def __post_init__(self) -> None:
-        for name in "target", "weight", "id", "time", "offset", "exposure", "cluster":
+        for name in "target", "weight", "id", "time", "offset", "exposure", "cluster", "by":
             if not isinstance(getattr(self, name), str | int | None):
                 raise StreamregError(f"{name} must be a column's name; put the values in the table")
         self.features = None if self.features is None else as_list(self.features)
@@ -156,6 +157,7 @@ class Settings:
             raise StreamregError("--positive names a class, so it needs --model logistic")
         check_positive("half_life", self.half_life)
         check_positive("hold", self.hold, Integral)
+        self._check_groups()
         self._check_window()
         self._check_delay()
         if self.interval is not None:
@@ -175,6 +177,23 @@ class Settings:
         if (self.offset or self.exposure) and not (self.family and self.family.takes_offset):
             names = ", ".join(family.name for family in families.FAMILIES if family.takes_offset)
             raise StreamregError(f"--offset and --exposure need a --model with the log link: {names}")
+
+    def _check_groups(self) -> None:
+        if self.by is None:
+            return
+        self.by = str(self.by)
+        self.categorical = [name for name in self.categorical if folded(name) != folded(self.by)]
+        unsupported = {
+            "--model softmax": self.family is not None and self.family.is_multiclass,
+            "--l1 cv": self.l1 == "cv",
+            "--l2 cv": self.l2 == "cv",
+            "--cluster": self.cluster,
+            "--robust-errors": self.robust_errors,
+            "--best-subset": self.best_subset is not None,
+        }
+        for option, is_given in unsupported.items():
+            if is_given:
+                raise StreamregError(f"{option} does not work with --by; give only one")
 
     def _check_window(self) -> None:
         self.window = _rows_or_duration(self.window)
@@ -259,6 +278,7 @@ class Settings:
             exposure=self.exposure,
             id=self.id,
             cluster=self.cluster,
+            by=self.by,
             time=self.time,
             wants_time=bool(self.window_seconds or self.delay_seconds),
             complete_rows=self.missing == "drop",

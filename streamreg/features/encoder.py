@@ -20,6 +20,7 @@ from streamreg.core.terms import Design, LevelTerms, Term, Terms, every_term
 from streamreg.features import casing, kinds
 from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.factors import Factor
+from streamreg.features.groups import Groups
 from streamreg.features.keys import SparseTerms
 from streamreg.features.levels import JOINER, Levels
 from streamreg.features.naming import dense_names, level_order, names_at_level, names_of_levels, recipe_name
@@ -42,6 +43,7 @@ class Placement(NamedTuple):
 
     columns: np.ndarray
     slots: np.ndarray
+    groups: np.ndarray | None = None
 
 
 @dataclass
@@ -57,6 +59,7 @@ class Encoder:
     sparse: Levels = field(default_factory=lambda: Levels({}, case=casing.NEVER))  # the slots of sparse terms
     rows: int = 0  # that have been counted, all of which lack a column that comes later
     may_widen: bool = True  # whether one column may name more levels than the others, as an exact fit needs
+    groups: Groups | None = None  # of --by
 
     def __post_init__(self) -> None:
         self._level_terms: dict[str, tuple[tuple[int, ...], LevelTerms]] = {}  # by recipe, the last that were made
@@ -69,7 +72,9 @@ class Encoder:
         """Schemas and layouts are replaced and never changed, so they can be shared."""
         levels = {name: levels.copy() for name, levels in self.levels.items()}
         slopes = copy.deepcopy(self.slopes)
-        return replace(self, dense=dict(self.dense), levels=levels, slopes=slopes, sparse=self.sparse.copy())
+        groups = None if self.groups is None else self.groups.copy()
+        sparse = self.sparse.copy()
+        return replace(self, dense=dict(self.dense), levels=levels, slopes=slopes, sparse=sparse, groups=groups)
 
     def with_na(self, words: Sequence[str]) -> "Encoder":
         """A copy that takes these words for missing values too."""
@@ -81,6 +86,12 @@ class Encoder:
         """Take a schema that knows at least as much as the last."""
         self.schema = schema
         self.layout = self._new_layout()
+        if schema.by and schema.sparse:
+            raise StreamregError("--by does not work with sparse terms; name the features with -x")
+        if schema.by and schema.labels is not None and schema.labels.is_multiclass:
+            raise StreamregError("--by does not work with softmax, and the target has more than two classes")
+        if schema.by and self.groups is None:
+            self.groups = Groups.start(schema.by, casing.NEVER if schema.by in schema.cased else casing.WORDS)
         for recipe in filter(schema.is_ready, schema.recipes):
             name = recipe_name(recipe)
             categorical = [schema.is_categorical(factor) for factor in recipe]
@@ -112,6 +123,8 @@ class Encoder:
         block.slots = slots
         block.sparse = None if parsed.sparse is None else self._sparse_rows(parsed.sparse, grow)
         block.layout = self.layout
+        if self.groups is not None and parsed.groups is not None:
+            block.groups = self.groups.find(parsed.groups.texts, grow)[parsed.groups.codes]
         labels = self.schema.labels
         if (
             labels is not None and not labels.is_multiclass and labels.positive == 0
@@ -325,7 +338,9 @@ class Encoder:
         self.outside = _add_counts(self.outside, other.outside)
         positions = _positions(self.dense)
         columns = np.array([positions[name] for name in other.dense], np.int64)
-        return Placement(columns, slots)
+        if self.groups is None or other.groups is None:
+            return Placement(columns, slots)
+        return Placement(columns, slots, self.groups.find(other.groups.names(), grow=True))
 
     def _add_columns_of(self, other: "Encoder", rows_seen: int) -> None:
         """A column that is new here was missing from all the rows seen."""

@@ -24,6 +24,7 @@ from streamreg.sources import spelling
 from streamreg.sources.base import Batch
 
 NO_OFFSET = "missing offset or exposure"
+NO_GROUP = "missing group"
 ZERO_EXPOSURE = "zero exposure"
 _LARGEST_OFFSET = 700  # its exponential is still finite
 _EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date with a clear day and month, such as 2024-01-31"}
@@ -47,6 +48,7 @@ class Parsed:
     times: np.ndarray | None = None
     ids: list[str] | None = None
     clusters: Coded | None = None  # of all the batch's rows
+    groups: Coded | None = None
     featureless: np.ndarray | None = None  # rows with no feature at all, which can only be late labels
     incomplete: np.ndarray | None = None  # rows that --missing drops, unless they are labels
     kept: dict[str, pa.Array] = field(default_factory=dict)
@@ -147,9 +149,11 @@ class _Parsing:
         block = Block(list(self.dense.values()), no_slots, target, weights, offsets=offsets)
         kept = {name: batch.columns.get(name, pa.nulls(batch.rows, pa.string())) for name in self.parser.keep}
         tally = self._tally_with_examples()
-        return Parsed(
+        parsed = Parsed(
             list(self.dense), block, self.levels, self.slopes, tally, times=times, kept=kept, sparse=self.sparse
         )
+        parsed.groups = self.schema.coded(batch, self.schema.by) if self.schema.by else None
+        return parsed
 
     # Features
 
@@ -358,6 +362,10 @@ class _Parsing:
         if self.schema.complete_rows and (gaps := self._gaps(block)):
             parsed.incomplete = functools.reduce(np.logical_or, gaps)
             exclusions.append(_Exclusion(parsed.incomplete & is_no_label, "missing feature"))
+        if parsed.groups is not None and (ungrouped := parsed.groups.missing()).any():
+            exclusions.append(_Exclusion(ungrouped & is_no_label, NO_GROUP))
+            if self.schema.id:
+                parsed.incomplete = ungrouped if parsed.incomplete is None else parsed.incomplete | ungrouped
         return exclusions
 
     def _featureless(self, block: Block) -> np.ndarray:
@@ -392,6 +400,8 @@ class _Parsing:
     def _select(self, parsed: Parsed, rows: np.ndarray | None) -> None:
         """Keep these rows, or all of them, and only the levels that they have."""
         parsed.levels = {name: coded.take(rows) for name, coded in parsed.levels.items()}
+        if parsed.groups is not None:
+            parsed.groups = parsed.groups.take(rows)
         if parsed.sparse is not None:
             parsed.sparse = parsed.sparse.take(rows)
         for factor in self.schema.factors:

@@ -53,6 +53,7 @@ class Schema:
     offset: str | None = None  # a column that is added to the margin
     exposure: str | None = None  # and one whose logarithm is
     cluster: str | None = None  # only the run that solves needs it, so a model file does not keep it
+    by: str | None = None  # the column whose groups each have a model
     kinds: dict[str, str] = field(default_factory=dict)
     meaningful: dict[str, list[str]] = field(default_factory=dict)  # by column, spellings of missing that are levels
     left_out: dict[str, str] = field(default_factory=dict)
@@ -89,7 +90,7 @@ class Schema:
         """The columns that are read for something other than a feature."""
         return [
             *columns_in(self.response),
-            *filter(None, (self.weight, self.id, self.time, self.cluster)),
+            *filter(None, (self.weight, self.id, self.time, self.cluster, self.by)),
             *self.offset_columns,
         ]
 
@@ -145,6 +146,7 @@ class Schema:
             used = [*self.roles, *self.features]
         else:
             used = [name for name in self.features if self.kinds[name] != UNKNOWN] + self.offset_columns
+            used += filter(None, [self.by])
         numeric = {name for name in used if self.kinds.get(name) == NUMBER}
         verbatim = {*self._read_as_levels(), *keep, self.id}  # parsing would lose their spelling
         return Request(
@@ -218,6 +220,7 @@ class Schema:
         self.exposure = self.exposure and respelt(self.exposure)
         self.id = self.id and respelt(self.id)
         self.cluster = self.cluster and respelt(self.cluster)
+        self.by = self.by and respelt(self.by)
         self.time = self.time and respelt(self.time)
         for factor in self.factors:
             is_named_after_column = factor.arguments == [factor.label]
@@ -244,6 +247,13 @@ class Schema:
                 raise StreamregError(f"the data has no column {excerpt(name)}; {suggestion(name, names)}")
         if self.target in self.offset_columns:
             raise StreamregError(f"{excerpt(self.target)} is the target, so it cannot be the offset or exposure too")
+        if self.by in (*columns_in(self.response), *self.offset_columns, *filter(None, (self.weight, self.time))):
+            raise StreamregError(f"{excerpt(self.by)} has another role, so it cannot be the column of --by too")
+        if self.by in self.features:
+            raise StreamregError(
+                f"{excerpt(self.by)} is the same throughout each group of --by, so it cannot be a feature too; "
+                "take it off the list"
+            )
         if self.target in self.features:
             raise StreamregError(
                 f"{excerpt(self.target)} is the target, so it cannot be a feature too; take it off the list"
@@ -260,6 +270,8 @@ class Schema:
                 self.kinds[name] = CATEGORY
         for name in filter(None, [self.weight, *self.offset_columns]):
             self.kinds[name] = NUMBER
+        if self.by:
+            self.kinds[self.by] = CATEGORY
 
     def _observe_clusters(self, batches: list[Batch]) -> None:
         """They are told apart as levels are: NA may be a country, and 007 may have lost its zeros in one file."""
@@ -385,7 +397,7 @@ class Schema:
         as_levels = self._read_as_levels()
         # Vague names come last, when it is known whether any other feature is left.
         for name, declared in sorted(self.kinds.items(), key=lambda item: kinds.is_vague(item[0])):
-            is_declared_category = declared == CATEGORY and name in self.categorical
+            is_declared_category = declared == CATEGORY and name in (*self.categorical, self.by)
             if declared != UNKNOWN and not is_declared_category:
                 continue
             sample = _sample(batches, name)

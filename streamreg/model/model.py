@@ -7,6 +7,7 @@ import numpy as np
 
 from streamreg.core.block import Block
 from streamreg.core.classwise import Classes, Classwise
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.families import softmax, switch
 from streamreg.families.base import Family
@@ -21,7 +22,7 @@ class Model:
 
     encoder: Encoder
     family: Family
-    weights: Linear | Classwise
+    weights: Linear | Classwise | Groupwise
     source: WeightsSource
 
     @property

@@ -9,12 +9,14 @@ from streamreg.core import limits
 from streamreg.core.block import Layout
 from streamreg.core.checks import require
 from streamreg.core.classwise import Classwise
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.families.base import Family
 from streamreg.features import casing
 from streamreg.features.column_levels import ColumnLevels, table_of
 from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Factor
+from streamreg.features.groups import Groups
 from streamreg.features.labels import Labels
 from streamreg.features.levels import Levels
 from streamreg.features.naming import recipe_name
@@ -49,12 +51,15 @@ def write_model(model: Model) -> Document:
         "numeric_terms": _write_numeric_terms(encoder),
         "categorical_terms": _write_categorical_terms(encoder),
         "sparse_terms": _write_sparse_terms(encoder.sparse) if schema.sparse else None,
+        "groups": None if encoder.groups is None else _write_groups(encoder.groups),
         "weights": {"source": model.source, **write_weights(model.weights, as_lists=are_few)},
         "training": _write_training(encoder),
     }
 
 
-def _slot_weights(weights: Linear | Classwise) -> int:
+def _slot_weights(weights: Linear | Classwise | Groupwise) -> int:
+    if isinstance(weights, Groupwise):
+        return sum(part.size for part in (weights.intercepts, weights.dense, weights.missing, weights.slot))
     return sum(map(_slot_weights, weights.classes)) if isinstance(weights, Classwise) else len(weights.slot)
 
 
@@ -82,13 +87,16 @@ def read_encoder(section: Document) -> Encoder:
         slopes={entry["name"]: entry["levels"] for entry in training["slopes"]},
         outside={entry["label"]: entry["rows"] for entry in training["beyond_bounds"]},
         sparse=sparse,
+        groups=_read_groups(section["groups"]) if schema.by else None,
     )
 
 
-def write_weights(weights: Linear | Classwise, as_lists: bool = False) -> Document:
+def write_weights(weights: Linear | Classwise | Groupwise, as_lists: bool = False) -> Document:
     """Lists suit another program, but hashed slots and wide columns are too long for them."""
     if isinstance(weights, Classwise):
         return {"classes": [write_weights(of_class, as_lists) for of_class in weights.classes]}
+    if isinstance(weights, Groupwise):
+        return {**write_weights(weights.pooled, as_lists), "groups": _write_groupwise(weights, as_lists)}
     return {
         "intercept": number(weights.intercept),
         "numeric": numbers(weights.dense),
@@ -99,10 +107,52 @@ def write_weights(weights: Linear | Classwise, as_lists: bool = False) -> Docume
 
 
 def read_weights(document: Document) -> Any:
-    """A `Linear`, or a `Classwise` if that was written."""
+    """A `Linear`, or a `Classwise` or `Groupwise` if that was written."""
     if "classes" in document:
         return Classwise([_read_linear(of_class) for of_class in document["classes"]])
+    if "groups" in document:
+        return _read_groupwise(document["groups"], _read_linear(document))
     return _read_linear(document)
+
+
+def _write_groupwise(weights: Groupwise, as_lists: bool) -> Document:
+    """Each table is flat, one group after another."""
+    tables = {
+        "intercept": weights.intercepts,
+        "numeric": weights.dense,
+        "if_missing": weights.missing,
+        "slots": weights.slot,
+        "if_unseen": weights.unseen,
+    }
+    flat = {key: numbers(table.ravel().tolist()) if as_lists else table.ravel() for key, table in tables.items()}
+    return {"own": weights.own.tolist() if as_lists else weights.own.astype(np.uint8), **flat}
+
+
+def _read_groupwise(document: Document, pooled: Linear) -> Groupwise:
+    own = array(document["own"], np.uint8) > 0
+    widths = {"numeric": pooled.dense, "if_missing": pooled.missing, "slots": pooled.slot, "if_unseen": pooled.unseen}
+    tables = [
+        array(document[key], shape=(len(own) * len(row),)).reshape(len(own), len(row)) for key, row in widths.items()
+    ]
+    return Groupwise(pooled, own, array(document["intercept"], shape=own.shape), *tables)
+
+
+def _write_groups(groups: Groups) -> Document:
+    return {
+        "column": groups.column,
+        "names": write_texts(as_names(groups.names())) if _is_long(groups.levels) else groups.names().to_pylist(),
+        "case": groups.levels.case,
+        "spellings": groups.levels.spellings,
+    }
+
+
+def _read_groups(document: Document) -> Groups:
+    require(document["case"] in casing.RULES)
+    groups = Groups.start(document["column"], document["case"])
+    names = from_names(read_texts(document["names"]))
+    groups.levels.slots.add(names, 1 + np.arange(len(names)))
+    groups.levels.spellings = document["spellings"]
+    return groups
 
 
 def _read_linear(document: Document) -> Linear:
@@ -243,6 +293,7 @@ def _read_schema(section: Document) -> Schema:
         weight=training["weight"],
         offset=section.get("offset"),  # format 1 has neither
         exposure=section.get("exposure"),
+        by=section["groups"]["column"] if section.get("groups") else None,
         id=training["id"],
         time=training["time"],
         wants_time=training["needs_time"],

@@ -17,7 +17,7 @@ _SETTINGS = (
     *("command", "target", "model", "features", "categorical", "drop", "formula", "weight", "missing", "intercept"),
     *("standardize", "positive", "na", "l1", "l2", "lr", "batch_size", "window", "time", "id", "hold", "half_life"),
     *("reference", "best_subset", "robust_errors", "delay", "interval", "power", "quantile", "offset", "exposure"),
-    "cluster",
+    *("cluster", "by"),
 )
 
 
