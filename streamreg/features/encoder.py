@@ -43,7 +43,6 @@ class Placement(NamedTuple):
 
     columns: np.ndarray
     slots: np.ndarray
-    groups: np.ndarray | None = None
 
 
 @dataclass
@@ -338,9 +337,7 @@ class Encoder:
         self.outside = _add_counts(self.outside, other.outside)
         positions = _positions(self.dense)
         columns = np.array([positions[name] for name in other.dense], np.int64)
-        if self.groups is None or other.groups is None:
-            return Placement(columns, slots)
-        return Placement(columns, slots, self.groups.find(other.groups.names(), grow=True))
+        return Placement(columns, slots)
 
     def _add_columns_of(self, other: "Encoder", rows_seen: int) -> None:
         """A column that is new here was missing from all the rows seen."""
