@@ -9,11 +9,13 @@ import numpy as np
 
 from streamreg.core.block import Block
 from streamreg.core.tally import Tally
+from streamreg.engine.recalling import recalled_for
 from streamreg.features import sentinels
 from streamreg.features.encoder import Encoder
+from streamreg.features.history import History
+from streamreg.features.lending import Recalled
 from streamreg.features.parse import Parsed, Parser
 from streamreg.features.schema import Schema
-from streamreg.features.screen import Screen
 from streamreg.features.unknowns import Unknowns, count_unknowns
 from streamreg.sources.base import Batch, Piece, Request, folded
 
@@ -40,10 +42,15 @@ class Decoder:
     skips_bad_rows: bool
     keep: tuple[str, ...] = ()  # columns to pass through
     codes: sentinels.Policy | None = None
+    with_target: bool = False  # whether rows to predict have targets, for `lag` and `trailing`
     request: Request = field(init=False)
 
     def __post_init__(self) -> None:
-        self.request = self.schema.request(self.purpose is not Purpose.PREDICT, self.keep)
+        self.request = self.schema.request(self.purpose is not Purpose.PREDICT, self.keep, self.with_target)
+
+    @property
+    def parsers(self) -> list[Parser]:
+        return [self._parser(self.schema)]
 
     def following(self, encoder: Encoder) -> "Decoder":
         """A decoder for all that the encoder has learned of the columns."""
@@ -54,35 +61,39 @@ class Decoder:
         batch = piece.read(self.request)
         if batch is None or not batch.rows:
             return None
-        return self.parse_batch(batch)
+        return self.parse_batch(batch, recalled_for(piece))
 
-    def parse_batch(self, batch: Batch) -> Parsed | Batch:
+    def parse_batch(self, batch: Batch, recalled: Recalled | None = None) -> Parsed | Batch:
         if self.purpose is Purpose.LEARN and self.schema.is_informative(batch):
             return batch
-        return self._parse(batch, self.schema)
+        return self._parser(self.schema).parse(batch, recalled)
 
-    def _parse(self, batch: Batch, schema: Schema) -> Parsed:
-        learning = self.purpose is not Purpose.PREDICT
-        return Parser(schema, self.skips_bad_rows, learning, self.keep, self.codes).parse(batch)
+    def _parser(self, schema: Schema) -> Parser:
+        return Parser(schema, self.skips_bad_rows, self.purpose is not Purpose.PREDICT, self.keep, self.codes)
 
-    def complete(self, result: Parsed | Batch | None, encoder: Encoder) -> Parsed | None:
-        """Parse a batch that was handed back. The encoder is left as it is, so a bad row cannot harm it."""
-        schema = encoder.schema.observed(result) if isinstance(result, Batch) else None
-        parsed = self._parse(result, schema or encoder.schema) if isinstance(result, Batch) else result
-        if parsed is not None:
-            parsed = self._screened(parsed, schema or encoder.schema, encoder.screen)
-            parsed.new_schema = schema
-        return parsed
+    def complete(
+        self, result: Parsed | Batch | None, encoder: Encoder, history: History | None = None
+    ) -> Parsed | None:
+        """The steps that depend on earlier rows. A bad row stops them before it can harm the encoder.
 
-    def _screened(self, parsed: Parsed, schema: Schema, screen: Screen) -> Parsed:
-        """A feed's codes are judged by the values before them. A batch that has some is parsed again."""
-        if parsed.unscreened is None or self.codes is None:
-            return parsed
-        batch, numbers = parsed.unscreened
-        screen, found = screen.after(numbers, self.codes.real)
-        if found:
-            parsed = replace(self, codes=self.codes._replace(found=found))._parse(batch, schema)
-        parsed.unscreened, parsed.screen = None, screen
+        Only the `history` changes, which by default is the encoder's.
+        """
+        if result is None:
+            return None
+        new_schema = encoder.schema.observed(result) if isinstance(result, Batch) else None
+        parser, screen = self._parser(new_schema or encoder.schema), None
+        parsed = parser.parse(result) if isinstance(result, Batch) else result
+        if parsed.unscreened is not None and self.codes is not None:  # a feed's codes are judged by the values before
+            batch, numbers = parsed.unscreened
+            screen, found = encoder.screen.after(numbers, self.codes.real)
+            if found:
+                parser.codes = self.codes._replace(found=found)
+                parsed = parser.parse(batch)
+        if parsed.lent is not None:
+            history = history or encoder.history
+            assert history is not None
+            parsed = parser.parse(parsed.lent.batch, history.advance(parsed.lent))
+        parsed.unscreened, parsed.screen, parsed.new_schema = None, screen, new_schema
         return parsed
 
     def encode(self, parsed: Parsed, encoder: Encoder) -> Chunk:
@@ -90,7 +101,11 @@ class Decoder:
 
     def decode(self, piece: Piece, encoder: Encoder) -> Chunk | None:
         """All the steps on one thread."""
-        parsed = self.complete(self.following(encoder).parse(piece), encoder)
+        result = self.following(encoder).parse(piece)
+        if isinstance(result, Batch) and (recalled := recalled_for(piece)) is not None:
+            schema = encoder.schema.observed(result)
+            return self.encode(replace(self._parser(schema).parse(result, recalled), new_schema=schema), encoder)
+        parsed = self.complete(result, encoder)
         return None if parsed is None else self.encode(parsed, encoder)
 
     def decode_to_predict(self, piece: Piece, encoder: Encoder) -> tuple[Chunk, Unknowns] | None:
@@ -98,7 +113,7 @@ class Decoder:
         batch = piece.read(self.request)
         if batch is None or not batch.rows:
             return None
-        block, parsed = chunk = self.encode(self._parse(batch, self.schema), encoder)
+        block, parsed = chunk = self.encode(self._parser(self.schema).parse(batch, recalled_for(piece)), encoder)
         answered = None if parsed.unreadable is None else ~parsed.unreadable
         return chunk, count_unknowns(encoder, batch, parsed, block, answered)
 
@@ -129,11 +144,15 @@ class JointDecoder:
             columns, numeric, others=packs, new_keys=packs, packs=packs, ignored=ignored, na=requests[0].na
         )
 
+    @property
+    def parsers(self) -> list[Parser]:
+        return [Parser(schema, self.skips_bad_rows) for schema in self.schemas]
+
     def decode(self, piece: Piece, encoders: Sequence[Encoder]) -> JointChunk | None:
         batch = piece.read(self.request)
         if batch is None or not batch.rows:
             return None
-        parses = [Parser(schema, self.skips_bad_rows).parse(batch) for schema in self.schemas]
+        parses = [parser.parse(batch, recalled_for(piece, model)) for model, parser in enumerate(self.parsers)]
         blocks = [encoder.encode(parsed, grow=False) for encoder, parsed in zip(encoders, parses, strict=True)]
         tally = parses[0].tally
         if len(parses) == 1:

@@ -2,16 +2,18 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from streamreg.core.errors import StreamregError
+from streamreg.engine import recalling
 from streamreg.engine.decoding import Chunk, Decoder, JointDecoder, Purpose
 from streamreg.engine.scheduler import Scheduler
 from streamreg.features import kinds, repeats, sentinels
 from streamreg.features.encoder import Encoder
+from streamreg.features.history import History
 from streamreg.features.labels import Labels, usual_labels
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Piece, Reading, Request, Source
@@ -60,7 +62,14 @@ class Reader:
         """`in_order` promises that one encoder completes all results. A feed's codes are then judged as they come."""
         is_screened = in_order and (self.source.is_feed or self.source.endless)
         codes = None if purpose is Purpose.PREDICT else sentinels.Policy(self.reading.real, {} if is_screened else None)
-        return Decoder(schema, purpose, self.skips_bad_rows, keep, codes)
+        with_target = purpose is Purpose.PREDICT and recalling.has_target(self.source, schema)
+        return Decoder(schema, purpose, self.skips_bad_rows, keep, codes, with_target)
+
+    def going_on(self, decoder: Decoder | JointDecoder, encoders: Sequence[Encoder]) -> list[History | None]:
+        """Copies of fixed models' histories, for the rows of this source."""
+        return [
+            recalling.going_on(encoder.history, encoder.schema, self.source, decoder.request) for encoder in encoders
+        ]
 
     def first_look(
         self, schema: Schema, is_stopped: Callable[[], bool] = bool, patient: bool = False, every_class: bool = False
@@ -135,11 +144,21 @@ class Reader:
                 break
 
     def pieces(
-        self, decoder: Decoder | JointDecoder, position: Position, counted: bool = False
+        self,
+        decoder: Decoder | JointDecoder,
+        position: Position,
+        counted: bool = False,
+        histories: Sequence[History | None] = (),
     ) -> Iterator[Piece | None]:
-        """The pieces after `position`, or None while a feed is quiet. If `counted`, each knows its rows."""
+        """The pieces after `position`, or None while a feed is quiet. If `counted`, each knows its rows.
+
+        With `histories`, one for each model, the pieces bring the values of `lag` and `trailing`.
+        """
         request = replace(decoder.request, remote=self.scheduler.remote, counted=counted)
-        return self.source.pieces(request, position)
+        pieces = self.source.pieces(request, position)
+        if not any(histories):
+            return pieces
+        return recalling.with_pasts(pieces, decoder.request, decoder.parsers, histories, self.scheduler)
 
     def arrivals(
         self,
@@ -166,7 +185,8 @@ class Reader:
     def chunks(self, encoder: Encoder, purpose: Purpose) -> Generator[Chunk, None, None]:
         """All the rows in order, for a caller that needs no positions."""
         decoder = self.decoder(encoder.schema, purpose)
+        (history,) = self.going_on(decoder, [encoder]) if purpose is Purpose.PREDICT else [History.of(encoder.schema)]
         with closing(self.arrivals(decoder, lambda: encoder, Position())) as arrivals:
             for arrival in filter(None, arrivals):
-                if parsed := decoder.complete(arrival.result, encoder):
+                if parsed := decoder.complete(arrival.result, encoder, history):
                     yield decoder.encode(parsed, encoder)

@@ -16,6 +16,7 @@ from streamreg.features import cells, keys, kinds, levels, sentinels
 from streamreg.features.advice import skip_advice
 from streamreg.features.factors import Expression, Factor, columns_in, evaluate
 from streamreg.features.labels import Labels
+from streamreg.features.lending import Lent, Recalled, misplacement
 from streamreg.features.levels import Coded
 from streamreg.features.naming import dense_names, recipe_name
 from streamreg.features.schema import Schema
@@ -26,7 +27,7 @@ from streamreg.sources.base import Batch
 NO_OFFSET = "missing offset or exposure"
 NO_GROUP = "missing group"
 ZERO_EXPOSURE = "zero exposure"
-_LARGEST_OFFSET = 700  # its exponential is still finite
+LARGEST_OFFSET = 700  # its exponential is still finite
 _EXPECTED = {kinds.BOOLEAN: "true or false", kinds.TIME: "a date with a clear day and month, such as 2024-01-31"}
 _AMBIGUOUS = (
     "is ambiguous, since its mark could set off decimals or thousands; "
@@ -55,6 +56,7 @@ class Parsed:
     unreadable: np.ndarray | None = None  # in a prediction, rows that keep their place without an answer
     new_schema: Schema | None = None  # if it had to learn from these rows before they could be parsed
     sparse: keys.SparseTerms | None = None
+    lent: Lent | None = None  # if it lacks the terms of `lag` and `trailing`, and must be parsed again with them
 
 
 @dataclass
@@ -65,8 +67,8 @@ class Parser:
     keep: Sequence[str] = ()
     codes: sentinels.Policy | None = None  # without one, -9999 is a number like any other
 
-    def parse(self, batch: Batch) -> Parsed:
-        return _Parsing(self, batch).result()
+    def parse(self, batch: Batch, recalled: Recalled | None = None) -> Parsed:
+        return _Parsing(self, batch, recalled).result()
 
 
 class _Fault(NamedTuple):
@@ -87,11 +89,14 @@ class _Exclusion(NamedTuple):
 class _Parsing:
     """The parsing of one batch, which gathers features and faults as it goes."""
 
-    def __init__(self, parser: Parser, batch: Batch) -> None:
+    def __init__(self, parser: Parser, batch: Batch, recalled: Recalled | None) -> None:
+        self.recalled = recalled
+        self.lends = recalled is None and bool(parser.schema.pasts)
         self.parser = parser
         self.schema = parser.schema
         self.batch = batch
         self.numbers: dict[str, np.ndarray] = {}  # by column, so that each is read and reported once
+        self.clocks = self.schema.clocks
         self.dense: dict[str, np.ndarray] = {}  # by term
         self.levels: dict[str, Coded] = {}  # by recipe
         self.slopes: dict[str, list[np.ndarray]] = {}  # by recipe
@@ -102,7 +107,12 @@ class _Parsing:
 
     def result(self) -> Parsed:
         for recipe in self.schema.recipes:
-            self._evaluate(recipe)
+            if self.lends and any(factor.pasts for factor in recipe):
+                self._check_numbers(recipe)
+            else:
+                self._evaluate(recipe)
+        if self.recalled is not None:
+            self._report_misplaced(self.recalled)
         if self.schema.sparse:
             self._read_sparse_terms()
         if self.parser.learning:
@@ -115,12 +125,14 @@ class _Parsing:
         parsed.unscreened = (self.batch, self.unscreened) if self.unscreened else None
         exclusions = self._faulty_rows() + self.unscorable
         if self.schema.id:
-            parsed.featureless = self._featureless(parsed.block)
+            parsed.featureless = self._featureless(parsed.block) if self.recalled is None else self.recalled.labels
         exclusions += self._incomplete_rows(parsed)
         if cluster := self.schema.cluster:
             parsed.clusters = self.levels.get(cluster) or self.schema.coded(self.batch, cluster)
             exclusions.append(_Exclusion(parsed.clusters.missing(), "missing cluster"))
         usable = self._count_skipped(parsed.tally, exclusions)
+        if self.lends:
+            parsed.lent = self._lent(parsed, usable)
         if self.schema.id:
             parsed.ids = self._ids(self.schema.id, usable)
         self._select(parsed, np.flatnonzero(usable) if parsed.tally.skipped else None)
@@ -129,11 +141,15 @@ class _Parsing:
 
     def _for_prediction(self) -> Parsed:
         """All rows, since a bad one keeps its place in the output."""
-        parsed = self._all_rows(target=np.full(self.batch.rows, np.nan), weights=None, times=None)
+        parsed = self._all_rows(
+            target=np.full(self.batch.rows, np.nan), weights=None, times=self._times() if self.schema.pasts else None
+        )
         exclusions = self._faulty_rows()
         if parsed.block.offsets is not None:
             exclusions.append(_Exclusion(~(parsed.block.offsets < np.inf), NO_OFFSET))
         usable = self._count_skipped(parsed.tally, exclusions)
+        if self.lends:
+            parsed.lent = self._lent(parsed, usable)
         if parsed.tally.skipped:
             parsed.unreadable = ~usable
         self._select(parsed, None)
@@ -200,16 +216,65 @@ class _Parsing:
         return levels.coded(pa.array(values), frozenset(["nan"]))
 
     def _inputs(self, columns: Iterable[str]) -> dict[str, np.ndarray]:
-        return {name: self._number(name) for name in columns}
+        inputs = {name: self._number(name) for name in columns}
+        for key, name in self.clocks.items():
+            if name in inputs:
+                if key not in self.numbers:
+                    self.numbers[key] = self.schema.clock(self.batch, name, inputs[name])
+                inputs[key] = self.numbers[key]
+        return inputs if self.recalled is None else inputs | self.recalled.values
 
     def _number(self, name: str) -> np.ndarray:
         if name not in self.numbers:
-            self.numbers[name], unreadable = self.schema.numbers(self.batch, name)
+            self.numbers[name], unreadable = self.schema.past_numbers(self.batch, name)
             if unreadable is not None and unreadable.any():
                 self._report_unreadable(name, unreadable)
             if self.parser.codes is not None and self.schema.kinds.get(name) == kinds.NUMBER:
                 self._report_codes(name, self.parser.codes)
         return self.numbers[name]
+
+    # Earlier and later rows
+
+    def _check_numbers(self, recipe: list[Factor]) -> None:
+        """Find its bad cells now, since the second parse comes after the history has changed."""
+        for factor in recipe:
+            is_levels_of_column = self.schema.is_categorical(factor) and isinstance(factor.arguments[0], str)
+            if not is_levels_of_column and self.schema.is_ready([factor]):
+                self._inputs(factor.columns)
+
+    def _lent(self, parsed: Parsed, usable: np.ndarray) -> Lent:
+        schema, batch = self.schema, self.batch
+        faulty = functools.reduce(np.logical_or, (fault.rows for fault in self.faults), np.zeros(batch.rows, bool))
+        columns = dict.fromkeys(name for past in schema.pasts for name in columns_in(past.argument))
+        inputs = {name: np.where(faulty, np.nan, values) for name, values in self._inputs(columns).items()}
+        ids = bare = None
+        if schema.id and self.parser.learning:
+            ids, bare = self._ids(schema.id, np.ones(batch.rows, bool)), self._bare(parsed)
+        labelled = np.isfinite(self.numbers.get(schema.target, parsed.block.target))
+        skips = self.parser.skip
+        return Lent(
+            batch, self.numbers, inputs, parsed.times, parsed.groups, usable, faulty, labelled, ids, bare, skips
+        )
+
+    def _bare(self, parsed: Parsed) -> np.ndarray:
+        """The records that have no feature of their own, or lack the time or the group that a row would have."""
+        schema, bare = self.schema, np.zeros(self.batch.rows, bool)
+        gaps = [
+            np.isnan(self.numbers[name]) if name in self.numbers else schema.coded(self.batch, name).missing()
+            for name in schema.features
+            if name != schema.time
+        ]
+        if gaps:
+            bare |= functools.reduce(np.logical_and, gaps)
+        if parsed.times is not None:
+            bare |= np.isnan(parsed.times)
+        return bare if parsed.groups is None else bare | parsed.groups.missing()
+
+    def _report_misplaced(self, recalled: Recalled) -> None:
+        for reason, rows in recalled.misplaced.items():
+            if rows.any():
+                problem = misplacement(reason, bool(self.schema.by))
+                self.faults.append(_Fault(rows, reason, functools.partial(_whatever_the_row, problem)))
 
     # The columns with other roles
 
@@ -257,7 +322,7 @@ class _Parsing:
             return None
         offsets = np.array(self._number(schema.offset)) if schema.offset else np.zeros(self.batch.rows)
         if schema.offset:
-            is_huge = np.isfinite(offsets) & (np.abs(offsets) > _LARGEST_OFFSET)
+            is_huge = np.isfinite(offsets) & (np.abs(offsets) > LARGEST_OFFSET)
             problem = "is too large for a logarithm, which an offset is; give an amount with --exposure"
             self._fault(is_huge, "offset out of range", schema.offset, problem)
         if schema.exposure:
@@ -300,6 +365,8 @@ class _Parsing:
             rows = rows & ~ambiguous
         expected = _EXPECTED.get(kind, "a number")
         remedy = "mend it or name it with --na"
+        if name == self.schema.target and self.schema.labels is not None:
+            remedy = "lag and trailing take classes that are numbers, or true and false"
         if name not in self.schema.roles:
             remedy += ", or use -c"
         self._fault(rows, "unreadable value", name, f"is not {expected}; {remedy}")
@@ -405,7 +472,7 @@ class _Parsing:
         if parsed.sparse is not None:
             parsed.sparse = parsed.sparse.take(rows)
         for factor in self.schema.factors:
-            if factor.kind == "bs":
+            if factor.has_bounds and not self.lends:
                 parsed.outside[factor.label] = self._count_outside(factor, rows)
         if rows is None:
             return
@@ -421,10 +488,14 @@ class _Parsing:
             parsed.incomplete = parsed.incomplete[rows]
 
     def _count_outside(self, spline: Factor, rows: np.ndarray | None) -> int:
-        inputs = {name: self.numbers[name] for name in spline.columns}
+        inputs = self._inputs(spline.columns)
         if rows is not None:
             inputs = {name: values[rows] for name, values in inputs.items()}
         return spline.outside(inputs)
+
+
+def _whatever_the_row(problem: str, row: int) -> str:
+    return problem
 
 
 def _range_in_words(low: float, high: float) -> str:

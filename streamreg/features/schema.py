@@ -12,10 +12,21 @@ import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt, suggestion
-from streamreg.features import casing, cells, codes, keys, kinds, levels, sentinels
-from streamreg.features.factors import Expression, Factor, columns_in, may_mean_pi, renamed, with_pi
+from streamreg.features import calendar, casing, cells, codes, keys, kinds, levels, sentinels
+from streamreg.features.factors import (
+    Expression,
+    Factor,
+    Past,
+    clock_columns,
+    columns_in,
+    may_mean_pi,
+    present_columns_in,
+    renamed,
+    with_pi,
+)
 from streamreg.features.kinds import BOOLEAN, CATEGORY, NESTED, NUMBER, TIME, UNKNOWN
 from streamreg.features.labels import Labels
+from streamreg.features.past import Delay, check_pasts, reads, without_pasts
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.sources import packing, spelling
 from streamreg.sources.base import Batch, Request, folded, tidy
@@ -54,6 +65,8 @@ class Schema:
     exposure: str | None = None  # and one whose logarithm is
     cluster: str | None = None  # only the run that solves needs it, so a model file does not keep it
     by: str | None = None  # the column whose groups each have a model
+    delay: Delay = Delay()  # of labels, and the rows that may wait for them: a checkpoint has both in its settings
+    hold: int = 100_000
     kinds: dict[str, str] = field(default_factory=dict)
     meaningful: dict[str, list[str]] = field(default_factory=dict)  # by column, spellings of missing that are levels
     left_out: dict[str, str] = field(default_factory=dict)
@@ -83,7 +96,29 @@ class Schema:
 
     @property
     def features(self) -> list[str]:
-        return list(dict.fromkeys(column for factor in self.factors for column in factor.columns))
+        """The target is none, though `lag` and `trailing` may read it."""
+        columns = dict.fromkeys(column for factor in self.factors for column in factor.columns)
+        if self.target in columns and self.target not in self._present_columns():
+            del columns[self.target]
+        return list(columns)
+
+    def _present_columns(self) -> set[str]:
+        arguments = (argument for factor in self.factors for argument in factor.arguments)
+        return {name for argument in arguments for name in present_columns_in(argument)}
+
+    @property
+    def pasts(self) -> list[Past]:
+        """The distinct calls of `lag` and `trailing`."""
+        computed = [factor for recipe in self.recipes for factor in recipe if factor.kind != "column"]
+        return list({past.key: past for factor in computed for past in factor.pasts}.values())
+
+    @property
+    def looks_back_on_target(self) -> bool:
+        return any(reads(past, self.target) for past in self.pasts)
+
+    @property
+    def looks_back_in_time(self) -> bool:
+        return any(past.seconds for past in self.pasts) or (self.delay.by_time and self.looks_back_on_target)
 
     @property
     def roles(self) -> list[str]:
@@ -97,6 +132,11 @@ class Schema:
     @property
     def offset_columns(self) -> list[str]:
         return list(filter(None, (self.offset, self.exposure)))
+
+    @property
+    def clocks(self) -> dict[str, str]:
+        """The columns whose clock is read, by the key of its readings."""
+        return clock_columns([self.response, *(argument for factor in self.factors for argument in factor.arguments)])
 
     @property
     def needs_rows(self) -> bool:
@@ -127,7 +167,7 @@ class Schema:
         columns = list(dict.fromkeys([*self.roles, *self.features, *self.categorical]))
         if self.open:
             columns += self.dropped
-        seeks_time = self.wants_time and not self.time
+        seeks_time = (self.wants_time or self.looks_back_in_time) and not self.time
         arguments = [argument for factor in self.factors for argument in factor.arguments]
         seeks_pi = any(map(may_mean_pi, [self.response, *arguments]))
         if seeks_pi:  # it need not be there
@@ -141,12 +181,12 @@ class Schema:
             own_names=True,
         )
 
-    def request(self, learning: bool, keep: Sequence[str] = ()) -> Request:
+    def request(self, learning: bool, keep: Sequence[str] = (), with_target: bool = False) -> Request:
         if learning:
             used = [*self.roles, *self.features]
         else:
             used = [name for name in self.features if self.kinds[name] != UNKNOWN] + self.offset_columns
-            used += filter(None, [self.by])
+            used += filter(None, [self.by, self.pasts and self.time, with_target and self.target])
         numeric = {name for name in used if self.kinds.get(name) == NUMBER}
         verbatim = {*self._read_as_levels(), *keep, self.id}  # parsing would lose their spelling
         return Request(
@@ -178,8 +218,9 @@ class Schema:
         if self.open and self.cluster in self.categorical:  # only this makes it a feature too
             self.recipes.append([Factor("column", self.cluster, [self.cluster])])
         self._declare_kinds()
-        if self.wants_time and not self.time:
+        if (self.wants_time or self.looks_back_in_time) and not self.time:
             self.time = self._only_time_column(batches, names)
+        self.check_pasts(knows_columns=bool(batches))
         computed = [factor for factor in self.factors if factor.kind != "column" and not _is_plain_category(factor)]
         self.observe(batches, are_leading=True)
         self._require_numbers(computed)
@@ -188,8 +229,14 @@ class Schema:
         if strict:
             self._settle_spans(batches)
         for factor in computed:
-            if factor.kind in ("bs", "rbf"):
-                factor.settle({name: self._leading_numbers(batches, name) for name in factor.columns})
+            if factor.kind in ("bs", "rbf", "haar"):
+                present = replace(factor, arguments=list(map(without_pasts, factor.arguments)))  # it shares the options
+                present.settle(self._leading_inputs(batches, present))
+
+    def check_pasts(self, knows_columns: bool = True) -> None:
+        check_pasts(self.pasts, self.response, self.delay)
+        if self.looks_back_in_time and not self.time and knows_columns:
+            raise StreamregError("lag and trailing with a duration need a time column; name it with --time")
 
     def _plain_numbers(self) -> list[str]:
         """The numeric columns that are terms by themselves."""
@@ -293,12 +340,13 @@ class Schema:
 
     def _require_numbers(self, computed: list[Factor]) -> None:
         """Arithmetic needs numbers. A cell that is no number will be reported with its row."""
-        operands = [name for factor in computed for name in factor.columns]
+        operands = [name for factor in computed for name in factor.columns if name != self.target]
         if isinstance(self.response, list):  # an expression, not a plain column
             operands += columns_in(self.response)
+        times = set(self.clocks.values())
         for name in operands:
             if self.kinds[name] in (CATEGORY, UNKNOWN):
-                self.kinds[name] = NUMBER
+                self.kinds[name] = TIME if name in times else NUMBER
 
     def _settle_spans(self, batches: list[Batch]) -> None:
         for name, kind in self.kinds.items():
@@ -315,6 +363,16 @@ class Schema:
             parts.append(values)
         return np.concatenate(parts)
 
+    def _leading_inputs(self, batches: list[Batch], factor: Factor) -> dict[str, np.ndarray]:
+        inputs = {name: self._leading_numbers(batches, name) for name in factor.columns}
+        for key, name in clock_columns(factor.arguments).items():
+            readings = [self.clock(batch, name, self.numbers(batch, name)[0]) for batch in batches]
+            inputs[key] = np.concatenate([np.empty(0), *readings])
+        return inputs
+
+    def clock(self, batch: Batch, name: str, seconds: np.ndarray) -> np.ndarray:
+        return calendar.clock(batch.columns.get(name), seconds, self.vocabulary)
+
     def numbers(self, batch: Batch, name: str) -> cells.Cells:
         column, kind = batch.columns.get(name), self.kinds.get(name)
         if column is None:
@@ -326,6 +384,14 @@ class Schema:
         if kind == TIME or (name == self.time and kind != NUMBER):
             return cells.times(column, self.vocabulary)
         return cells.numbers(column, batch.decimals.get(name), self.vocabulary, self.currencies.get(name))
+
+    def past_numbers(self, batch: Batch, name: str) -> cells.Cells:
+        """As `lag` and `trailing` read a column: to them, a class is a number, or true or false."""
+        values, unreadable = self.numbers(batch, name)
+        if unreadable is None or self.kinds.get(name) != LABEL:
+            return values, unreadable
+        truths, neither = cells.booleans(batch.columns[name], self.vocabulary)
+        return np.where(unreadable, truths, values), None if neither is None else unreadable & neither
 
     def coded(self, batch: Batch, name: str) -> levels.Coded:
         if name not in batch.columns:
@@ -534,7 +600,8 @@ class Schema:
         """A schema that needs only the columns of a prediction, the target and this column of weights."""
         recipes = list(filter(self.is_ready, self.recipes))
         dropped = [*self.dropped, *filter(None, (self.weight, self.time))] if self.sparse else self.dropped
-        return replace(self, recipes=recipes, open=False, dropped=dropped, weight=weight, id=None, time=None)
+        time = self.time if self.pasts else None
+        return replace(self, recipes=recipes, open=False, dropped=dropped, weight=weight, id=None, time=time)
 
     def union(self, other: "Schema") -> "Schema":
         """A schema that knows the columns of both. Where they differ, this one decides."""
