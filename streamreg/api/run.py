@@ -15,8 +15,9 @@ from streamreg.api.tables import TableEncoder
 from streamreg.core import atomic
 from streamreg.core.arrays import to_block
 from streamreg.core.atomic import PathLike
+from streamreg.core.errors import StreamregError
 from streamreg.core.tally import RowCounts
-from streamreg.engine import checkpoint, outputs, summary
+from streamreg.engine import checkpoint, group_summary, outputs, summary
 from streamreg.engine.parallel import predicting
 from streamreg.engine.settings import as_list
 from streamreg.engine.state import State
@@ -59,6 +60,17 @@ class Run:
         """A copy of the best fixed weights for all rows, or None if the run has none."""
         solution = self._state.solved()
         return solution and solution.copy()
+
+    @documented(
+        weights='"online" or "reference". By default, those that `predict` uses.',
+        stderr="Whether to give the reference's standard errors in place of its coefficients.",
+    )
+    def groups(self, weights: str | None = None, *, stderr: bool = False) -> "pd.DataFrame":
+        """Of a model with `by`: its coefficients, with a row for each group in order of arrival."""
+        table = group_summary.table_of(self._state, weights or ("reference" if stderr else None))
+        if stderr and table.stderr is None:
+            raise StreamregError("only the reference has standard errors")
+        return table.frame(stderr)
 
     @property
     def moments(self) -> Moments:
@@ -130,6 +142,8 @@ class Run:
         """
         if isinstance(source, np.ndarray):
             names = self._state.encoder.schema.features
+            if by := self._state.encoder.schema.by:
+                raise StreamregError(f"a matrix has no column {by!r} for the groups; give a table")
             source = dict(zip(names, to_block(source, width=len(names)).dense, strict=True))
         reader = reader_from(locals())
         outputs.check({"--out": out}, reader.source, overwrite)

@@ -13,10 +13,12 @@ from streamreg.core import limits
 from streamreg.core.arrays import to_block
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, check_level
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.core.named import Names, selected
 from streamreg.core.terms import PenaltyPath
 from streamreg.exact.doubt import CovarianceRoot
+from streamreg.exact.groups.results import GroupFits
 from streamreg.families import LINEAR, switch
 from streamreg.families.base import Family
 
@@ -63,19 +65,25 @@ class Solution:
     names: list[str] | None = None
     tabled: Names | None = None  # the terms that tables show, in order; all, by default
     covariance_root: CovarianceRoot | None = None  # too large to save or send
+    groups: GroupFits | None = None  # with --by; all else is then of the pooled fit
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"covariance_root": None}
 
     def copy(self) -> "Solution":
         """It shares only the covariance, which nothing changes."""
-        linear, collinear, path = copy.deepcopy((self.linear, self.collinear, self.path))
+        linear, collinear, path, groups = copy.deepcopy((self.linear, self.collinear, self.path, self.groups))
         coef, stderr = copy.copy(self.coef), copy.copy(self.stderr)
-        return replace(self, linear=linear, collinear=collinear, path=path, coef=coef, stderr=stderr)
+        return replace(self, linear=linear, collinear=collinear, path=path, coef=coef, stderr=stderr, groups=groups)
 
     def only(self, names: Names) -> "Solution":
         """With just these terms in `coef` and `stderr`, in this order."""
         return replace(self, coef=selected(self.coef, names), stderr=selected(self.stderr, names), tabled=None)
+
+    @property
+    def weights(self) -> Linear | Groupwise:
+        """Those that predict."""
+        return self.linear if self.groups is None else self.groups.weights
 
     @property
     def model(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.block import Block
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.jit import inline, kernel
 from streamreg.core.linear import Linear
 from streamreg.families import FAMILIES
@@ -46,7 +47,7 @@ def _margins_to_means(key: Key, values: np.ndarray) -> None:
         values[i] = mean(key, values[i])
 
 
-def predict(family: Family, weights: Linear, block: Block) -> np.ndarray:
+def predict(family: Family, weights: Linear | Groupwise, block: Block) -> np.ndarray:
     values = weights.margins(block)
     if not family.has_residuals:
         _margins_to_means(family.key, values)

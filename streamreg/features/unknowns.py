@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from streamreg.core.block import Block
+from streamreg.core.groupwise import Groupwise
 from streamreg.features.encoder import Encoder
 from streamreg.features.kinds import UNKNOWN
 from streamreg.features.levels import NO_SLOT
@@ -21,19 +22,32 @@ class UnknownCounts(TypedDict):
 
     unseen_levels: dict[str, int]
     absent_keys: dict[str, int]  # a null counts as absent
+    pooled_rows: NotRequired[dict[str, int]]  # by reason, if the pooled model predicted any
 
 
 @dataclass
 class Unknowns:
     unseen_levels: Counter[str] = field(default_factory=Counter)
     absent_keys: Counter[str] = field(default_factory=Counter)
+    pooled_rows: Counter[str] = field(default_factory=Counter)
+
+    def count_pooled(self, weights: object, block: Block, counted: np.ndarray | None = None) -> None:
+        if not isinstance(weights, Groupwise) or block.groups is None:
+            return
+        groups = block.groups if counted is None else block.groups[counted]
+        known, own = int(weights.is_known(groups).sum()), int(weights.is_own(groups).sum())
+        self.pooled_rows += Counter(unseen_group=len(groups) - known, too_few_rows=known - own)
 
     def merge(self, other: "Unknowns") -> None:
         self.unseen_levels += other.unseen_levels
         self.absent_keys += other.absent_keys
+        self.pooled_rows += other.pooled_rows
 
     def summary(self) -> UnknownCounts:
-        return UnknownCounts(unseen_levels=_most_first(self.unseen_levels), absent_keys=_most_first(self.absent_keys))
+        counts = UnknownCounts(unseen_levels=_most_first(self.unseen_levels), absent_keys=_most_first(self.absent_keys))
+        if self.pooled_rows:
+            counts["pooled_rows"] = _most_first(self.pooled_rows)
+        return counts
 
 
 def _most_first(counts: Counter[str]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from streamreg import families
 from streamreg.core.batch_means import LEVEL
 from streamreg.families.scores import Scores
 from streamreg.monitor import words
+from streamreg.monitor.group_view import worst_line
 from streamreg.monitor.terminal import say, table
 from streamreg.monitor.unknowns import unknown_lines
 from streamreg.monitor.words import number
@@ -112,6 +113,8 @@ def _remarks(report: dict[str, Any]) -> list[str]:
     if any(found["errors"] == "batch means" for other in others for found in other["difference"].values()):
         lines.append("* By batch means, which allow for neighbouring rows being alike")
     lines.append(_constant_line(report))
+    if "groups" in first:
+        lines.append(worst_line(first["groups"]))
     if weight := report["weight"]:
         if weight["used"]:
             lines.append(f"Rows are weighted by {weight['column']}")

@@ -10,9 +10,11 @@ from streamreg.core.checks import require
 from streamreg.core.named import NamedValues
 from streamreg.core.sparse import SparseRows
 from streamreg.core.terms import PenaltyPath
+from streamreg.engine.checkpoint import groups
 from streamreg.exact.absorption import NO_COLUMN, count_levels
 from streamreg.exact.accumulate import DENSE, FIRST_LEVEL
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.groups.reference import GroupedReference
 from streamreg.exact.likelihood import Evidence
 from streamreg.exact.reference import Reference
 from streamreg.exact.sample import IMPORTANCE, MARGIN, PRIORITY, SCALE, Sample
@@ -98,12 +100,19 @@ def write_reference(reference: Reference) -> Document:
         "earlier_weight": number(reference.earlier_weight),
         "earlier_excess": number(reference.earlier_excess),
         "cut_blocks": reference.cut_blocks,
+        **_write_groups(reference),
     }
+
+
+def _write_groups(reference: Reference) -> Document:
+    if not isinstance(reference, GroupedReference):
+        return {}
+    return {"groups": None if reference.groups is None else groups.write_sums(reference.groups)}
 
 
 def read_reference(document: Document, family: Family, half_life: float | None) -> Reference:
     moments = read_moments(document["moments"])
-    return Reference(
+    pooled = Reference(
         family=family,
         l1=document["l1"],
         l2=document["l2"],
@@ -123,6 +132,10 @@ def read_reference(document: Document, family: Family, half_life: float | None) 
         earlier_excess=float(document["earlier_excess"]),
         cut_blocks=document["cut_blocks"],
     )
+    if "groups" not in document:
+        return pooled
+    sums = document["groups"] and groups.read_sums(document["groups"], moments.intercept, moments.standardize)
+    return GroupedReference.of(pooled, sums)
 
 
 def _write_evidence(evidence: Evidence) -> Document:
@@ -169,6 +182,7 @@ def write_block(block: Block) -> Document:
         "targets": block.target,
         "weights": block.weights,
         "offsets": block.offsets,
+        "groups": block.groups,
         "slot_count": block.layout.slot_count,
         "missing_slots": block.layout.blanks,
         "zeroed": block.layout.zeroed,
@@ -198,7 +212,9 @@ def read_block(document: Document) -> Block:
     dense = [array(column, shape=targets.shape) for column in document["numeric"]]
     sparse = read_sparse(document.get("sparse"), len(targets), layout.slot_count)  # format 1 has none
     offsets = None if document.get("offsets") is None else array(document["offsets"], shape=targets.shape)
-    return Block(dense, slots, targets, weights, layout, sparse, offsets)
+    of_rows = None if document.get("groups") is None else array(document["groups"], np.int32, targets.shape)
+    require(of_rows is None or bool(((of_rows >= -1) & (of_rows < limits.GROUPS)).all()))
+    return Block(dense, slots, targets, weights, layout, sparse, offsets, of_rows)
 
 
 def write_solution(solution: Solution) -> Document:
@@ -224,6 +240,7 @@ def write_solution(solution: Solution) -> Document:
         "unreliable": solution.unreliable,
         "separation": solution.separation,
         "path": solution.path and _write_path(solution.path),
+        "groups": solution.groups and groups.write_fits(solution.groups),
     }
 
 
@@ -270,6 +287,7 @@ def read_solution(document: Document, family: Family) -> Solution:
         approximate=document["approximate"],
         unreliable=document["unreliable"],
         separation=document["separation"],
+        groups=document.get("groups") and groups.read_fits(document["groups"]),
     )
     for name in STATISTICS:
         setattr(solution, name, float(document.get(name, np.nan)))  # format 1 has none

@@ -35,6 +35,8 @@ def merge(runs: Iterable[tuple[str, State]]) -> State:
 
 
 def _sums_of(name: str, run: State) -> Sums:
+    if run.settings.by:
+        raise StreamregError(f"{name} was fitted with --by, which merge does not take; solve all the rows together")
     if run.reference is None or not run.family.is_quadratic or run.settings.half_life or run.settings.has_sandwich:
         raise StreamregError(
             f"{name} cannot be merged exactly: only least-squares moments add up, without --half-life, "

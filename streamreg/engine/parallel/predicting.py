@@ -18,6 +18,10 @@ from streamreg.engine.reader import Reader
 from streamreg.engine.settings import check_has_intervals
 from streamreg.engine.state import State
 from streamreg.exact import solvers
+from streamreg.exact.groups import fits
+from streamreg.exact.groups.design import Design
+from streamreg.exact.groups.reference import GroupedReference
+from streamreg.exact.groups.results import GroupFits
 from streamreg.exact.solution import Solution
 from streamreg.features import cells
 from streamreg.features.unknowns import UnknownCounts, Unknowns
@@ -69,17 +73,45 @@ class ConformalBounds:
         return self.low, self.high
 
 
-Bounds = StudentBounds | ConformalBounds  # each gives the distances from a prediction to its bounds
+@dataclass
+class GroupBounds:
+    """Those of each group's own fit, or of the pooled fit where that predicts."""
+
+    pooled: StudentBounds
+    design: Design
+    fits: GroupFits
+    criticals: np.ndarray  # by group
+
+    def __call__(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        assert block.groups is not None
+        half, is_own = np.empty(len(block)), self.fits.weights.is_own(block.groups)
+        half[~is_own] = self.pooled(block.take(~is_own))[1]
+        variances = fits.variances(self.design, self.fits, self.pooled.solution.l2, block.take(is_own))
+        half[is_own] = self.criticals[block.groups[is_own]] * np.sqrt(variances)
+        return -half, half
+
+
+def _group_bounds(state: State, pooled: StudentBounds, group_fits: GroupFits, level: float) -> GroupBounds:
+    from scipy import special
+
+    assert isinstance(state.reference, GroupedReference) and state.reference.groups is not None
+    design = Design(state.reference.groups, state.encoder.terms(), bool(pooled.solution.l2))
+    return GroupBounds(pooled, design, group_fits, special.stdtrit(group_fits.rows - group_fits.ranks, (1 + level) / 2))
+
+
+Bounds = StudentBounds | ConformalBounds | GroupBounds  # each gives the distances from a prediction to its bounds
 
 
 def bounds_for(state: State, model: Model, level: float) -> Bounds:
     check_level(level)
     solution = state.solved() if model.source == "reference" else None
     if solution is not None and state.family.is_quadratic and not solution.l1:
+        group_fits = solution.groups
         if solution.covariance_root is None:  # a model file holds the moments, not the covariance
             moments, size = state.moments(), state.settings.best_subset
             solution = solvers.solve(moments, l2=solution.l2) if size is None else solvers.best_subset(moments, size)
-        return StudentBounds(solution, solution.critical(level))
+        bounds = StudentBounds(solution, solution.critical(level))
+        return bounds if group_fits is None else _group_bounds(state, bounds, group_fits, level)
     check_has_intervals(state.family)
     if state.online is None:
         raise StreamregError("after solve, only a least-squares or ridge fit has prediction intervals; use fit")
@@ -128,6 +160,7 @@ class Predictor:
             return None
         (block, parsed), unknowns = decoded
         columns = self._columns(block, parsed.unreadable)
+        unknowns.count_pooled(self.model.weights, block, None if parsed.unreadable is None else ~parsed.unreadable)
         return Predicted(parsed.kept | columns, sum(parsed.tally.skipped.values()), unknowns)
 
     def _columns(self, block: Block, unreadable: np.ndarray | None) -> dict[str, pa.Array]:

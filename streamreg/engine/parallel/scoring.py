@@ -12,11 +12,12 @@ from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
 from streamreg.engine.decoding import JointDecoder
+from streamreg.engine.group_summary import worst_groups
 from streamreg.engine.parallel.predicting import check_keys
 from streamreg.engine.parallel.rivals import Rival
 from streamreg.engine.reader import Reader
 from streamreg.engine.summary import model_options, spell
-from streamreg.families import softmax
+from streamreg.families import softmax, switch
 from streamreg.features.schema import Schema
 from streamreg.features.unknowns import Unknowns
 from streamreg.model.model import Model
@@ -29,10 +30,16 @@ from streamreg.sources.position import Position
 _OVERFLOW = "no finite prediction"
 
 
+class GroupScores(NamedTuple):
+    groups: np.ndarray
+    sums: np.ndarray  # of their rows, weights and weighted losses
+
+
 class Scored(NamedTuple):
     judged: Judged
     tally: Tally
     unknowns: list[Unknowns]  # for each model
+    by_group: GroupScores | None = None  # of the first
 
 
 @dataclass
@@ -44,8 +51,19 @@ class Scorer:
         if (decoded := decoder.decode(piece, [model.encoder for model in self.models])) is None:
             return None
         blocks, tally, unknowns = decoded
-        is_multiclass = self.models[0].family.is_multiclass
-        return Scored((self._judge_classes if is_multiclass else self._judge)(blocks, tally), tally, unknowns)
+        if self.models[0].family.is_multiclass:
+            return Scored(self._judge_classes(blocks, tally), tally, unknowns)
+        for model, block, of_model in zip(self.models, blocks, unknowns, strict=True):
+            of_model.count_pooled(model.weights, block)
+        judged, is_judged = self._judge(blocks, tally)
+        groups = blocks[0].groups
+        return Scored(judged, tally, unknowns, None if groups is None else self._by_group(judged, groups[is_judged]))
+
+    def _by_group(self, judged: Judged, groups: np.ndarray) -> GroupScores:
+        losses = switch.losses(self.models[0].family, judged.targets, judged.predictions[0])[0]
+        met, places = np.unique(groups, return_inverse=True)
+        sums = np.array([np.bincount(places, values) for values in (None, judged.weights, judged.weights * losses)])
+        return GroupScores(met[met >= 0], sums[:, met >= 0])
 
     def _judge_classes(self, blocks: list[Block], tally: Tally) -> Judged:
         """Each model numbers the classes in its own way."""
@@ -58,7 +76,8 @@ class Scorer:
         tally.skip(_OVERFLOW, int((~is_finite).sum()))
         return summed([part[:, is_finite] for part in scores], targets[is_finite], weights[is_finite], np.empty(0))
 
-    def _judge(self, blocks: list[Block], tally: Tally) -> Judged:
+    def _judge(self, blocks: list[Block], tally: Tally) -> tuple[Judged, np.ndarray]:
+        """With a mask of the rows that were judged."""
         targets, weights = blocks[0].target, blocks[0].row_weights()
         predictions = np.array([model.predict(block) for model, block in zip(self.models, blocks, strict=True)])
         constants = np.full(len(targets), self.constant)
@@ -69,13 +88,14 @@ class Scorer:
             tally.skip(_OVERFLOW, int((~is_finite).sum()))
             targets, weights, constants = targets[is_finite], weights[is_finite], constants[is_finite]
             predictions = predictions.compress(is_finite, axis=1)
-        return judge(self.models[0].family, targets, weights, predictions, constants)
+        return judge(self.models[0].family, targets, weights, predictions, constants), is_finite
 
 
 @dataclass
 class _Totals:
     card: Scorecard
     unknowns: list[Unknowns]
+    by_group: np.ndarray  # as the sums of `GroupScores`, for all the first model's groups
     tally: Tally = field(default_factory=Tally)
 
     def add(self, piece: Piece, scored: Scored | None) -> None:
@@ -83,6 +103,8 @@ class _Totals:
         if scored is not None:
             self.tally.merge(scored.tally)
             self.card.add(scored.judged)
+            if scored.by_group is not None:
+                self.by_group[:, scored.by_group.groups] += scored.by_group.sums
             for total, unknowns in zip(self.unknowns, scored.unknowns, strict=True):
                 total.merge(unknowns)
 
@@ -91,7 +113,8 @@ def score(reader: Reader, rivals: Sequence[Rival], is_stopped: Callable[[], bool
     """What `score --json` prints, for the rows up to the source's end or until `is_stopped`."""
     first = rivals[0]
     scorer = Scorer([rival.model for rival in rivals], first.constant)
-    totals = _Totals(Scorecard(first.model.family.scores, len(rivals)), [Unknowns() for _ in rivals])
+    by_group = np.zeros((3, len(first.model.encoder.groups or ())))
+    totals = _Totals(Scorecard(first.model.family.scores, len(rivals)), [Unknowns() for _ in rivals], by_group)
     with reader:
         decoder = _decoder(reader, [model.encoder.schema for model in scorer.models], is_stopped)
         check_keys(reader.source, decoder.request)
@@ -145,6 +168,10 @@ def _report(rivals: Sequence[Rival], totals: _Totals, weight_column: str | None)
         if index:
             figures["difference"] = {key: found._asdict() for key, found in card.differences(index).items()}
         models.append(figures)
+    if (groups := first.model.encoder.groups) is not None:
+        counts, weights, losses = totals.by_group
+        worst = worst_groups(groups, counts, losses / np.where(counts, weights, np.nan))
+        models[0]["groups"] = {"column": groups.column, "count": int(np.count_nonzero(counts)), "worst": worst}
     report: dict[str, Any] = {"target": spell(schema.response), "rows": rows, "model": first.model.family.name}
     if schema.labels is not None:
         report["classes"] = schema.labels.summary()

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from streamreg.core import atomic, limits
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.engine import checkpoint, outputs
-from streamreg.engine.parallel import multiclass
+from streamreg.engine.parallel import grouped, multiclass
 from streamreg.engine.parallel.summing import Passes, within_limit
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Job, Settings
@@ -87,11 +87,16 @@ def _solve(state: State, reading: Passes) -> None:
     with within_limit(state.encoder):
         blank.extend(len(state.encoder.dense), state.encoder.layout)
     check(state.encoder)
-    parts = reading.first([blank.copy() for _ in range(folds.FOLDS if settings.is_validated else 1)], check)
+    parts = [blank.copy() for _ in range(folds.FOLDS if settings.is_validated else 1)]
+    group_sums = grouped.first_pass(reading, parts[0], check) if settings.by else None
+    if group_sums is None:
+        parts = reading.first(parts, check)
     state.check_used()
     check_bases(state.encoder.schema, state.encoder.levels, state.encoder.slopes)
     plain = keep_moments(state, parts)
     state.solution = _with_sandwich(state, plain, reading) if settings.has_sandwich else _fit(state, plain, reading)
+    if group_sums is not None:
+        state.solution.groups = grouped.solve(state, group_sums, reading.reader)
     state.encoder.schema.cluster = None  # rows to score need none
     if state.solution.separation:
         state.notes["separation"] = _SEPARATION

@@ -1,12 +1,13 @@
 """Passes that sum over a source. Each task reads its own pieces, and only sums come back."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.tally import Tally
 from streamreg.engine.decoding import Chunk, Decoder, Purpose
@@ -199,6 +200,22 @@ class Passes:
             check(state.encoder)
             self._show(sums.tally.read)
         return total.parts
+
+    def in_order(self) -> Iterator[Block]:
+        """A first pass in which workers only parse, for sums that are too large to have one for each task."""
+        state, encoder = self.state, self.state.encoder
+        decoder = self.reader.decoder(encoder.schema, Purpose.LEARN)
+        self._count += 1
+        with closing(self.reader.arrivals(decoder, lambda: encoder, Position())) as arrivals:
+            for arrival in filter(None, arrivals):
+                self._pace.note(arrival.piece.progress, arrival.piece.lag)
+                if parsed := decoder.complete(arrival.result, encoder):
+                    block = decoder.encode(parsed, encoder).block
+                    encoder.count(block)
+                    state.tally.merge(parsed.tally)
+                    yield block
+                    self._show(parsed.tally.read)
+                state.advance(arrival.piece)
 
     def reweighed(self, reweigh: Reweigh) -> tuple[Accumulator, np.ndarray]:
         """A later pass: the moments of the reweighed rows, and the sum of their figures."""

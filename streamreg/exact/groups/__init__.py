@@ -1,0 +1,1 @@
+"""An exact fit for each group of `--by`."""
