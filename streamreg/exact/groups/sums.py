@@ -8,12 +8,11 @@ import numpy as np
 from streamreg.core import limits
 from streamreg.core.block import Block, Layout
 from streamreg.core.groupwise import Groupwise
-from streamreg.core.jit import helper, kernel
-from streamreg.core.simd import floats_at, shift
-from streamreg.exact import accumulate, dd
+from streamreg.exact import accumulate
 from streamreg.exact.absorption import NO_COLUMN, TooManyTerms
 from streamreg.exact.accumulate import CONSTANT, DENSE, LEAST_EXPONENT, TARGET
 from streamreg.exact.accumulator import Accumulator, _padded, _place, _triangle_size
+from streamreg.exact.groups import kernels
 
 NO_TABLE = np.zeros((0, 2, 1))  # no column is absorbed
 _SHRINKS = np.ldexp(1.0, -np.arange(LEAST_EXPONENT, 1026))  # by exponent; quicker than ldexp
@@ -61,9 +60,9 @@ class GroupSums:
         self._reserve(max(self.count, int(block.groups.max()) + 1), self.size)
         weights, counts = block.row_weights(), np.ones(len(block))
         if half_life:
-            _age(self.sums, NO_TABLE, self.size, self.rows, block.groups, half_life, counts)
+            kernels.age(self.sums, NO_TABLE, self.size, self.rows, block.groups, half_life, counts)
             weights = np.maximum(weights * counts, 1e-300)
-        _add_rows(
+        kernels.add_rows(
             *(self.sums, NO_TABLE, self.size, self.exponents, self.rows, _SHRINKS),
             *(block.addresses, block.stride, np.array(block.target), np.sqrt(weights), counts, np.array(block.groups)),
             *(incomplete, self.missing_term, block.slots, self.slot_term),
@@ -155,7 +154,7 @@ class GroupSums:
 
     def spreads(self, groups: np.ndarray) -> np.ndarray:
         """`Accumulator.spreads` of these groups."""
-        return np.ldexp(_spreads(self.sums, groups, self.missing_term), self.units(groups)[:, None, TARGET:])
+        return np.ldexp(kernels.spreads(self.sums, groups, self.missing_term), self.units(groups)[:, None, TARGET:])
 
     @np.errstate(all="ignore")
     def mse(self, weights: Groupwise, are_pooled: np.ndarray | bool = False) -> np.ndarray:
@@ -174,106 +173,5 @@ class GroupSums:
         vectors[:, DENSE : DENSE + self.width] = np.ldexp(vectors[:, DENSE : DENSE + self.width], units[:, DENSE:])
         np.ldexp(vectors, -units[:, TARGET, None], out=vectors)
         vectors[:, TARGET] = -1
-        squares = _quadratics(self.sums, NO_TABLE, vectors)
+        squares = kernels.quadratics(self.sums, NO_TABLE, vectors)
         return np.ldexp(squares / self.sums[: self.count, 0, 0], 2 * units[:, TARGET])
-
-
-@helper
-def _make_room(sums: np.ndarray, table: np.ndarray, size: int, exponents: np.ndarray, term: int, x: float) -> None:
-    accumulate._cover(sums, table, size, exponents, term, math.frexp(x)[1])
-
-
-@kernel
-def _add_rows(
-    sums: np.ndarray,
-    table: np.ndarray,
-    size: int,
-    exponents: np.ndarray,
-    rows: np.ndarray,
-    shrinks: np.ndarray,
-    addresses: np.ndarray,
-    stride: int,
-    targets: np.ndarray,
-    roots: np.ndarray,
-    counts: np.ndarray,
-    groups: np.ndarray,
-    gappy: np.ndarray,
-    missing_term: np.ndarray,
-    slots: np.ndarray,
-    slot_term: np.ndarray,
-) -> None:
-    """`accumulate`, a row at a time. Its tiles pay only for dozens of rows, and a chunk may have one for each group."""
-    dense, low = exponents.shape[1], sums.shape[2]
-    memory, active = np.zeros(2 * dense), np.empty(len(gappy) + len(slots), np.int64)
-    row, slab = floats_at(memory.ctypes.data), floats_at(sums.ctypes.data)
-    for r in range(len(groups)):
-        group = groups[r]
-        if group < 0:
-            continue
-        rows[group] += counts[r]
-        for j in range(dense):
-            x = floats_at(addresses[j - DENSE])[r * stride] if j >= DENSE else targets[r] if j == TARGET else 1.0
-            x *= roots[r]
-            x = x if abs(x) < np.inf else 0.0
-            if abs(x) * shrinks[exponents[group, j] - LEAST_EXPONENT] >= 1:
-                _make_room(sums[group], table, size, exponents[group], j, x)
-            row[j] = x * shrinks[exponents[group, j] - LEAST_EXPONENT]
-        cells = shift(slab, 2 * low * group)
-        for j in range(dense):
-            dd.add_multiple(shift(cells, accumulate.start(j)), low, row, dense, j + 1, row[j], 0.0)
-        count = 0
-        for j in gappy:
-            if not abs(floats_at(addresses[j])[r * stride]) < np.inf:
-                active[count] = missing_term[j]
-                count += 1
-        for c in range(len(slots)):
-            active[count] = slot_term[slots[c, r]]
-            count += 1
-        weight, weight_low = dd.times(row[0], 0.0, row[0], 0.0)
-        for a in range(count):
-            dd.add_multiple(shift(cells, accumulate.start(active[a])), low, row, dense, dense, row[0], 0.0)
-            for b in range(a + 1):
-                dd.add_at(cells, low, accumulate.place(active[a], active[b]), weight, weight_low)
-    memory[0] = 0.0  # keeps the memory alive while the pointer into it is in use
-
-
-@kernel
-def _age(
-    sums: np.ndarray,
-    table: np.ndarray,
-    size: int,
-    rows: np.ndarray,
-    groups: np.ndarray,
-    half_life: float,
-    remaining: np.ndarray,
-) -> None:
-    """Discount each group by its rows in a block, and find what remains of each of those by the block's end."""
-    later = np.zeros(len(rows), np.int32)
-    for r in range(len(groups) - 1, -1, -1):
-        if groups[r] >= 0:
-            remaining[r] = 2.0 ** (-later[groups[r]] / half_life)
-            later[groups[r]] += 1
-    for group in groups:
-        if group >= 0 and later[group]:
-            factor = 2.0 ** (-later[group] / half_life)
-            accumulate.discount(sums[group], table, size, factor)
-            rows[group] *= factor
-            later[group] = 0
-
-
-@kernel
-def _spreads(sums: np.ndarray, groups: np.ndarray, missing_term: np.ndarray) -> np.ndarray:
-    out = np.empty((len(groups), 2, 1 + len(missing_term)))
-    for k in range(len(groups)):
-        spreads = accumulate.spreads(sums[groups[k]], missing_term)
-        for j in range(out.shape[2]):
-            out[k, 0, j], out[k, 1, j] = spreads[0, j], spreads[1, j]
-    return out
-
-
-@kernel
-def _quadratics(sums: np.ndarray, table: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    out, no_levels = np.empty(len(vectors)), np.empty(0)
-    for group in range(len(vectors)):
-        out[group] = accumulate.quadratic(sums[group], table, vectors[group], no_levels)
-    return out

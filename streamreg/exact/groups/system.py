@@ -6,9 +6,9 @@ import numpy as np
 
 from streamreg.core.block import Block
 from streamreg.core.groupwise import Groupwise
-from streamreg.core.jit import kernel
-from streamreg.exact import accumulate, dd
 from streamreg.exact.accumulate import CONSTANT, TARGET
+from streamreg.exact.accumulator import _place
+from streamreg.exact.groups import kernels
 from streamreg.exact.groups.design import Design
 from streamreg.exact.groups.sums import NO_TABLE, GroupSums
 from streamreg.exact.system import _LARGEST_RIDGE, _NULL_TOLERANCE
@@ -55,8 +55,8 @@ class Systems:
     def _solve(self, sums: GroupSums) -> None:
         design, size = self.design, len(self.design)
         norms = np.sqrt(design.squares(sums, self.groups))
-        target_norms = np.sqrt(sums.sums[self.groups, 0, accumulate.start(TARGET) + TARGET])
-        matrices = _eliminated(
+        target_norms = np.sqrt(sums.sums[self.groups, 0, _place(TARGET, TARGET)])
+        matrices = kernels.eliminated(
             *(sums.sums, NO_TABLE, self.groups, np.append(design.indices, TARGET), self.is_fitted),
             *(design.filled, design.missing, np.ascontiguousarray(self.fills), np.ascontiguousarray(self.ridge)),
             np.ascontiguousarray(np.column_stack([norms, target_norms])),
@@ -157,35 +157,3 @@ class Systems:
         whitened = np.einsum("rij,rj->ri", self.roots[places], rows)
         shrunk = np.einsum("rij,ri->rj", self.roots[places], whitened) * np.sqrt(self.ridge[places])
         return np.maximum((whitened**2).sum(axis=1) - (shrunk**2).sum(axis=1), 0)
-
-
-@kernel
-def _eliminated(
-    sums: np.ndarray,
-    table: np.ndarray,
-    groups: np.ndarray,
-    indices: np.ndarray,
-    is_fitted: np.ndarray,
-    filled: np.ndarray,
-    indicators: np.ndarray,
-    fills: np.ndarray,
-    ridge: np.ndarray,
-    norms: np.ndarray,
-) -> np.ndarray:
-    """The high parts of each group's matrix after `dd.eliminate`. The target is last."""
-    n = len(indices)
-    out = np.empty((len(groups), n, n))
-    for k in range(len(groups)):
-        matrix = accumulate.square(sums[groups[k]], table, indices)
-        for f in range(len(filled)):
-            if fills[k, f]:
-                dd.combine(matrix, filled[f], indicators[f], fills[k, f])
-        for i in range(n - 1):
-            for j in range(0 if is_fitted[k, i] else n):
-                matrix[0, i, j] = matrix[1, i, j] = matrix[0, j, i] = matrix[1, j, i] = 0.0
-        dd.add_diagonal(matrix, ridge[k])
-        dd.eliminate(matrix, norms[k], n - 1)
-        for i in range(n):
-            for j in range(n):
-                out[k, i, j] = matrix[0, i, j]
-    return out
