@@ -6,12 +6,12 @@ import platform
 import warnings
 from importlib.metadata import version
 
-from bench import ahead, families, losses, memory, references, speed
+from bench import ahead, families, groups, losses, memory, references, speed
 from bench.harness import FOLDER
 
 PARTS = [speed.fit, speed.shapes, speed.tables, speed.text, speed.solve, speed.arrays, speed.command, speed.feed]
 PARTS += [memory.memory, losses.losses, ahead.late, ahead.lasting, ahead.faults, references.references]
-PARTS += [families.families]
+PARTS += [families.families, groups.groups]
 
 listing = "\n".join(f"  {part.__name__:10} {part.__doc__}" for part in PARTS)
 epilog = f"parts:\n{listing}\n\nAbout 15 GB of files are made once, in {FOLDER} (STREAMREG_BENCH_DIR)."

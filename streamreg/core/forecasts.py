@@ -16,6 +16,14 @@ LAST_RESIDUAL, MARGIN, PREDICTION, KNOWN_ROWS = range(WIDTH, WIDTH + 4)  # the l
 MEAN_TARGET, LAST_TARGET, SCORED_ROWS = range(WIDTH + 4, WIDTH + 7)  # the baselines'
 LOWER, UPPER = range(WIDTH + 7, WIDTH + 9)
 FIELDS = WIDTH + 9
+# With groups, the row's group follows, and then the learner's fields for the pooled learner and for the group's own.
+GROUP = FIELDS
+POOLED, OWN, GROUPED_FIELDS = (GROUP + 1 + k * (KNOWN_ROWS + 1) for k in range(3))
+
+
+def blank(rows: int, like: Block) -> np.ndarray:
+    """A table for so many rows of this kind."""
+    return np.zeros((rows, FIELDS if like.groups is None else GROUPED_FIELDS))
 
 
 class LateLabels(NamedTuple):
@@ -41,10 +49,12 @@ class Events(NamedTuple):
     def immediate(cls, block: Block, times: np.ndarray | None) -> "Events":
         """For rows that come with their labels."""
         rows = np.arange(len(block))
-        return cls(block, times, LateLabels(np.zeros((len(block), FIELDS)), rows), rows, rows)
+        return cls(block, times, LateLabels(blank(len(block), block), rows), rows, rows)
 
 
 def swap_classes(forecasts: np.ndarray) -> None:
-    forecasts[:, LANE_MARGINS : MARGIN + 1] *= -1
-    for field in PREDICTION, MEAN_TARGET, LAST_TARGET:
+    sections = [0] if forecasts.shape[1] == FIELDS else [0, POOLED, OWN]
+    for start in sections:
+        forecasts[:, start + LANE_MARGINS : start + MARGIN + 1] *= -1
+    for field in MEAN_TARGET, LAST_TARGET, *(start + PREDICTION for start in sections):
         forecasts[:, field] = 1 - forecasts[:, field]

@@ -11,6 +11,7 @@ SLOPE_LEVELS = 512
 LEVEL_SUMS = 150_000_000  # an absorbed column's levels times the other terms, at 16 bytes each
 WINDOW_ROWS = 2_000_000
 GROUPS = 1_000_000
+GROUP_LEARNER_BYTES = 2 << 30  # in all
 GROUP_SUMS = 1 << 26  # groups times pairs of terms, at 16 bytes each
 CLASSES = 1_000
 CLASS_TERMS = 1 << 20  # classes times terms, in an exact fit

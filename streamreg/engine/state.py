@@ -10,6 +10,7 @@ import numpy as np
 from streamreg import families
 from streamreg.core.classwise import Classes, Classwise, Fitted
 from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
 from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings, check_has_intervals
@@ -28,11 +29,13 @@ from streamreg.monitor import words
 from streamreg.monitor.alerts import AlertLog
 from streamreg.monitor.classes import ClassHoldout
 from streamreg.monitor.drift import Drift
+from streamreg.monitor.groups import GroupMonitor
 from streamreg.monitor.history import WeightHistory
 from streamreg.monitor.holdout import Holdout
 from streamreg.monitor.intervals import Intervals
 from streamreg.monitor.metrics import Metrics
 from streamreg.monitor.spoilage import Spoilage
+from streamreg.online.grouped import GroupedWeights
 from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
@@ -56,7 +59,7 @@ class Epochs:
 class Online:
     """The learner, and what watches it."""
 
-    weights: Weights | SoftmaxWeights
+    weights: Weights | SoftmaxWeights | GroupedWeights
     metrics: Metrics
     drift: Drift
     holdout: Holdout
@@ -66,6 +69,7 @@ class Online:
     history: WeightHistory = field(default_factory=WeightHistory)
     alerts: AlertLog = field(default_factory=AlertLog)
     epochs: Epochs = field(default_factory=Epochs)
+    groups: GroupMonitor | None = None  # with --by, in place of `drift`
 
     @classmethod
     def start(cls, settings: Settings, family: Family, intercept: bool) -> "Online":
@@ -91,7 +95,9 @@ class Online:
             waiting,
             None if settings.interval is None else Intervals(settings.interval),
         )
-        if family.is_multiclass:
+        if settings.by is not None:
+            online.weights, online.groups = GroupedWeights(weights), GroupMonitor(own)
+        elif family.is_multiclass:
             online.allow_more_classes()
             if settings.model is not None:  # otherwise it must be as a run that met its third class late
                 online.weights = SoftmaxWeights.start(weights)
@@ -227,6 +233,10 @@ class State:
         for own in weights.classes if isinstance(weights, Classwise) else [weights]:
             if len(unlearned) and own.unseen.any():
                 own.slot[unlearned] = np.append(own.unseen, 0.0)[self.encoder.slot_columns()[unlearned]]
+        if isinstance(self.online.weights, GroupedWeights):
+            assert isinstance(weights, Linear)
+            groups = len(self.encoder.groups or ())
+            return self.online.weights.groupwise(weights, groups, self.encoder.slot_columns(), self.ended)
         return weights.resized(len(self.class_names)) if isinstance(weights, Classwise) else weights
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.classwise import INTERCEPT, Classwise, Fitted, class_term
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term, Terms, every_term
 from streamreg.engine.state import State
@@ -23,6 +24,7 @@ from streamreg.monitor import page, words
 from streamreg.monitor.history import FOLLOWED_LEVELS, coefficients_of
 
 _FOLLOWED_TERMS = 256
+_WORST_GROUPS = 10
 _ROWS_FOR_A_HINT = 10
 _RARELY_BEYOND_BOUNDS = 1 / 200  # of the rows
 
@@ -42,6 +44,8 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
         in_sample = math.nan  # the moments hold no loss but the MSE
         if state.reference and state.tally.used and state.family.scores.metric == "mse" and isinstance(weights, Linear):
             in_sample = state.reference.mse(weights)
+        if isinstance(weights, Groupwise):
+            weights = weights.pooled
         summary["online"] = {
             "model": state.learner_name,
             **online_figures(state),
@@ -50,6 +54,8 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
             "intercept": weights.intercept + _baseline_effects(state, weights, solution),
             "coef": _named(weights, terms, schema),
         }
+        if state.online.groups is not None:
+            summary["online"]["worst_groups"] = _worst_groups(state)
         summary["ahead"] = _ahead(state, summary["weights"], state.is_spoiled(solution))
         summary |= {"alerts": state.online.alerts.latest, "alert_count": state.online.alerts.count}
     summary |= {
@@ -63,6 +69,15 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
     if absorbed := encoder.absorbed():
         summary["fixed_effects"] = absorbed
     return words.finite(summary)
+
+
+def _worst_groups(state: State) -> list[dict[str, Any]]:
+    assert state.online is not None and state.online.groups is not None and state.encoder.groups is not None
+    worst = state.online.groups.worst(_WORST_GROUPS)
+    names = state.encoder.groups.names_of(np.array([group for group, _, _ in worst], np.int64))
+    return [
+        {"group": name, "rows": rows, "progressive": loss} for name, (_, rows, loss) in zip(names, worst, strict=True)
+    ]
 
 
 def _baseline_effects(state: State, weights: Fitted, solution: Solution | None) -> float:

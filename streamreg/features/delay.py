@@ -112,7 +112,7 @@ class DelayLine:
         sources[asked], sources[label_places] = held + np.arange(count), np.arange(released)
         origins[asked] = asked
         origins[label_places] = np.concatenate([size + np.arange(held), asked[: released - held]])
-        table = np.concatenate([np.zeros((size, forecasts.FIELDS)), *(part.forecasts for part in earlier)])
+        table = np.concatenate([forecasts.blank(size, block), *(part.forecasts for part in earlier)])
         events = rows.take(sources)
         events.target[asked] = np.nan
 

@@ -16,7 +16,7 @@ from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.sparse import SparseRows
 from streamreg.core.tally import WAITING, Tally
 from streamreg.features.held_terms import HeldTerms, TermsInHand
-from streamreg.features.parse import NO_OFFSET, ZERO_EXPOSURE, Parsed
+from streamreg.features.parse import NO_GROUP, NO_OFFSET, ZERO_EXPOSURE, Parsed
 from streamreg.features.strays import EXPIRED, ORPHANED, PARTIAL, REPEATED, SPARSE, Strays, checksum_of, features_of
 
 _EARLY = "waiting for its row"
@@ -47,7 +47,7 @@ class _Matches(NamedTuple):
     answered: dict[int, EarlyLabel]  # the rows whose labels came first
 
 
-def _unusable(parsed: Parsed, row: int) -> str | None:
+def _unusable(block: Block, parsed: Parsed, row: int) -> str | None:
     """Why a record cannot be learned as an ordinary row. A label would have taken what it lacks from its row."""
     weights = parsed.block.weights
     if weights is not None and not math.isfinite(weights[row]):
@@ -55,6 +55,8 @@ def _unusable(parsed: Parsed, row: int) -> str | None:
     offsets = parsed.block.offsets
     if offsets is not None and not math.isfinite(offsets[row]):
         return NO_OFFSET
+    if block.groups is not None and block.groups[row] < 0:
+        return NO_GROUP
     if parsed.incomplete is not None and parsed.incomplete[row]:
         return "missing feature"
     return None
@@ -124,7 +126,7 @@ class Waiting:
         places, size = np.cumsum(kept) - 1, len(block) - len(orphans)
         origins = places.copy()
         origins[stored_labels], origins[near_labels] = size + np.arange(len(stored_labels)), places[near_rows]
-        table = np.concatenate([np.zeros((size, forecasts.FIELDS)), self.forecasts[stored_cells]])
+        table = np.concatenate([forecasts.blank(size, block), self.forecasts[stored_cells]])
 
         # Read first, since new rows take the cells that these labels free.
         sparse = None if block.sparse is None else self.terms.given_to_labels(block.sparse, labels, cells)
@@ -141,6 +143,10 @@ class Waiting:
         self._unexposed = places[is_unexposed & kept]
         events = Block(dense, slots, target, None if block.weights is None else weights, block.layout, sparse)
         events.offsets = None if block.offsets is None else offsets
+        if block.groups is not None:  # a label belongs to the group of its row
+            events.groups = block.groups.copy()
+            events.groups[stored_labels] = table[size:, forecasts.GROUP]
+            events.groups[near_labels] = block.groups[near_rows]
         if orphans:
             events, origins, times = events.take(kept), origins[kept], None if times is None else times[kept]
         asked_rows = np.flatnonzero(kept)[origins == np.arange(size)]
@@ -194,7 +200,7 @@ class Waiting:
                     self._hold_label(key, EarlyLabel(target, float(weights[row]), present), fates)
                 else:
                     strays.doubt(key, present)
-                    if reason := _unusable(parsed, row):
+                    if reason := _unusable(block, parsed, row):
                         orphans.append(row)
                         fates[reason] += 1
                 continue
@@ -265,6 +271,8 @@ class Waiting:
         return rows, cells
 
     def _widen(self, block: Block) -> None:
+        if not len(self.forecasts):
+            self.forecasts = forecasts.blank(0, block)
         sizes = block.width, len(block.slots)
         if sizes != (len(self.dense), len(self.slots)):
             held = Block(list(self.dense), self.slots, self.weights).widened(block.width, block.layout)

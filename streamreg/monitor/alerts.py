@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Alert(TypedDict):
     terms: list[str]
     weights: list[Change]
     means: list[Change]
+    group: NotRequired[str]  # with --by
 
 
 @dataclass

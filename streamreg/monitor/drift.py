@@ -38,35 +38,35 @@ def _level_share(ticks: float, score: float) -> float:
 
 
 @inline
-def _deviation(state: np.ndarray, level: float, cap: float) -> float:
+def _deviation(state: np.ndarray, level: float, cap: float, tick: int) -> float:
     """How much a tick's mean error may vary without a change, as a share of the level."""
-    usual = math.sqrt(max(state[ROW_SPREAD] / TICK, state[TICK_SPREAD]))
+    usual = math.sqrt(max(state[ROW_SPREAD] / tick, state[TICK_SPREAD]))
     # Errors may be rare or come in runs, so a few rows at the cap are within one deviation.
-    deviation = max(usual, 2.5 * cap / level / TICK)
-    if state[REPEATS] > 0.8 * TICK:  # the rare other targets make the real errors, and the cap hides those
+    deviation = max(usual, 2.5 * cap / level / tick)
+    if state[REPEATS] > 0.8 * tick:  # the rare other targets make the real errors, and the cap hides those
         return max(deviation, 0.1 * math.sqrt(state[MEAN_SQUARE]) / level)
     return deviation
 
 
 @inline
-def _score(state: np.ndarray, cap: float, target_size: float) -> float:
+def _score(state: np.ndarray, cap: float, target_size: float, tick: int) -> float:
     """Judge a finished tick, and learn from it."""
-    ticks, mean = state[TICKS], state[ERROR_SUM] / TICK
+    ticks, mean = state[TICKS], state[ERROR_SUM] / tick
     if state[TARGET_SIZE]:
         target_size = min(target_size, 2 * state[TARGET_SIZE])
     state[TARGET_SIZE] += (target_size - state[TARGET_SIZE]) / min(ticks + 1, 32)
-    state[MEAN_SQUARE] += (smaller(state[UNCAPPED_SQUARES], 1e300) / TICK - state[MEAN_SQUARE]) / min(ticks + 1, 256)
+    state[MEAN_SQUARE] += (smaller(state[UNCAPPED_SQUARES], 1e300) / tick - state[MEAN_SQUARE]) / min(ticks + 1, 256)
     rounding = max(1e-9 * state[TARGET_SIZE], 1e-150)  # is no level to watch
     level = max(state[LEVEL] if ticks else mean, rounding)
 
     score = 0.0
     if ticks >= _WARM_UP:
-        deviation = _deviation(state, level, cap)
+        deviation = _deviation(state, level, cap, tick)
         score = min(max((mean / level - 1) / deviation, _LEAST_SCORE), _MOST_SCORE)
         state[TICK_SPREAD] += (min(score * score, 9.0) * deviation * deviation - state[TICK_SPREAD]) / 64
     share = _level_share(ticks, score)
     if mean > 0:
-        state[ROW_SPREAD] += share * (state[ERROR_SQUARES] / TICK / mean / mean - 1 - state[ROW_SPREAD])
+        state[ROW_SPREAD] += share * (state[ERROR_SQUARES] / tick / mean / mean - 1 - state[ROW_SPREAD])
     state[LEVEL] = level + share * (mean - level)
 
     state[ROWS] = state[ERROR_SUM] = state[ERROR_SQUARES] = state[UNCAPPED_SQUARES] = state[REPEATS] = 0.0
@@ -82,12 +82,18 @@ def _cap(state: np.ndarray, of_classes: bool) -> float:
 
 
 @kernel
-def _scan(
-    state: np.ndarray, scores: np.ndarray, targets: np.ndarray, predictions: np.ndarray, start: int, of_classes: bool
+def scan(
+    state: np.ndarray,
+    scores: np.ndarray,
+    targets: np.ndarray,
+    predictions: np.ndarray,
+    start: int,
+    of_classes: bool,
+    tick: int,
 ) -> int:
     """Score ticks from row `start` on. Returns the row after a tick that could raise an alarm, or -1."""
     while start < len(targets):
-        end, cap = min(start + TICK - int(state[ROWS]), len(targets)), _cap(state, of_classes)
+        end, cap = min(start + tick - int(state[ROWS]), len(targets)), _cap(state, of_classes)
         total, squares, uncapped = state[ERROR_SUM], state[ERROR_SQUARES], state[UNCAPPED_SQUARES]
         repeats, last = state[REPEATS], state[LAST_TARGET]
         for i in range(start, end):
@@ -103,25 +109,25 @@ def _scan(
         state[REPEATS], state[LAST_TARGET] = 0.0 if of_classes else repeats, last
         state[ROWS] += end - start
         start = end
-        if state[ROWS] == TICK:
+        if state[ROWS] == tick:
             # The newest score waits a tick, so that the weights have moved when the alert describes them.
             excess = 0.0
             for k in range(MEMORY - 1):
                 scores[k] = scores[k + 1]
                 excess = max(excess + scores[k] - ALLOWANCE, 0.0)
-            scores[-1] = _score(state, cap, abs(last))
+            scores[-1] = _score(state, cap, abs(last), tick)
             if excess > THRESHOLD:
                 return end
     return -1
 
 
-def page_hinkley(scores: list[float]) -> bool:
+def page_hinkley(scores: list[float], threshold: float = THRESHOLD) -> bool:
     """Whether the scores' excess over their running mean has ever added up to the threshold."""
     total = excess = 0.0
     for count, score in enumerate(scores, USUAL_TICKS + 1):
         total += score
         excess = max(excess + score - total / count - ALLOWANCE, 0.0)
-        if excess > THRESHOLD:
+        if excess > threshold:
             return True
     return False
 
@@ -135,9 +141,15 @@ class Drift:
     def add(self, targets: np.ndarray, predictions: np.ndarray) -> list[int]:
         """After how many of these rows each alarm came."""
         alarms, row = [], 0
-        while (row := _scan(self.state, self.scores, targets, predictions, row, self.of_classes)) >= 0:
-            if page_hinkley(self.scores.tolist()):
+        while (row := scan(self.state, self.scores, targets, predictions, row, self.of_classes, TICK)) >= 0:
+            if self.raises_alarm(THRESHOLD):
                 alarms.append(row)
-                self.state[TICKS] = self.scores[:] = 0  # the loss has a new level to find
-                self.state[QUIET] = _QUIET_TICKS
         return alarms
+
+    def raises_alarm(self, threshold: float) -> bool:
+        """For a tick at which `scan` stopped."""
+        if not page_hinkley(self.scores.tolist(), threshold):
+            return False
+        self.state[TICKS] = self.scores[:] = 0  # the loss has a new level to find
+        self.state[QUIET] = _QUIET_TICKS
+        return True

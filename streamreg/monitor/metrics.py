@@ -54,6 +54,7 @@ def _score(
     forecasts: int,
     origins: int,
     first_row: int,
+    forecast_size: int,
     constants: int,
     are_rates: bool,
     offsets: int,
@@ -70,7 +71,7 @@ def _score(
         known_last, known_rows = last, rows
         if forecasts:  # the baselines get their labels as late as the model does
             origin = int64s_at(origins)[i]
-            forecast = shift(floats_at(forecasts), origin * fc.FIELDS)
+            forecast = shift(floats_at(forecasts), origin * forecast_size)
             if origin == first_row + i:
                 forecast[fc.MEAN_TARGET], forecast[fc.LAST_TARGET], forecast[fc.SCORED_ROWS] = constant, last, rows
             p, known_rows = forecast[fc.PREDICTION], int(forecast[fc.SCORED_ROWS])
@@ -188,7 +189,9 @@ class Metrics:
         if len(self.ring) < (needed := min(self.counts[HELD] + len(targets), self.most)):
             self.set_window(self.window(), min(2 * needed, self.most))
         arrays = self.sums, self.counts, self.ring, self.curve, targets, predictions
-        places = (0, 0, 0) if late is None else (address(late.forecasts), address(late.origins), late.first_row)
+        places = 0, 0, 0, 0
+        if late is not None:
+            places = address(late.forecasts), address(late.origins), late.first_row, late.forecasts.shape[1]
         constants = None if self.running_constant is None else self.running_constant.add(targets, weights, offsets)
         baseline = address(constants), self.family.takes_offset, address(offsets), address(outcomes)
         _score(*arrays, address(weights), address(times), float(self.seconds), self.family.key, *places, *baseline)

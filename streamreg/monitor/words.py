@@ -38,7 +38,8 @@ def rows_line(rows: RowCounts) -> str:
 
 
 def alert_line(alert: Alert) -> str:
-    line = f"drift at row {alert['row']:,}: the loss rose"
+    group = f" in group {alert['group']}" if "group" in alert else ""
+    line = f"drift{group} at row {alert['row']:,}: the loss rose"
     for key, changes in ("weights", alert["weights"]), ("means", alert["means"]):
         moves = [f"{m['term']} {number(m['before'], 3)} → {number(m['after'], 3)}" for m in changes]
         line += f"; {key}: {', '.join(moves)}" if moves else ""
@@ -57,6 +58,9 @@ def shown_terms(has_online: bool) -> int:
 def remarks(summary: dict[str, Any]) -> list[str]:
     """What a reader should know beside the figures."""
     lines = []
+    if worst := summary.get("online", {}).get("worst_groups"):
+        groups = [f"{entry['group']} {number(entry['progressive'], 4)} ({entry['rows']:,} rows)" for entry in worst[:5]]
+        lines.append(f"Worst groups by progressive {scores_of(summary).label}: {', '.join(groups)}")
     if interval := summary.get("online", {}).get("interval"):
         lines.append(interval_line(interval))
     if options := [

@@ -52,8 +52,9 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
             unit = penalty_unit(head, column, padded)
             keep, pull = decay(head, rate, 1.0, head[f.L1] * unit, head[f.L2] * unit * unit)
         penalties += cost(head, shrunk(get(term, 0, lanes), get(term, plane, lanes)) * unit)
-        put(term, f.KEEP * plane, keep)
-        put(term, f.PULL * plane, pull)
+        if head[f.L1] + head[f.L2] > 0:  # otherwise a learner may lack these planes
+            put(term, f.KEEP * plane, keep)
+            put(term, f.PULL * plane, pull)
     put(head, f.BIAS, averaged(head, bias, share) if k > 1 else bias)
     put(head, f.BIAS_SNAPSHOT, snapshot_bias)
     put(head, f.PENALTY, penalties)

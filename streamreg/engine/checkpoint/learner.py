@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.core.simd import WIDTH
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.online import fields as f
+from streamreg.online.slabs import Slab
 from streamreg.online.weights import Weights
 
 _SCALARS = {
@@ -170,6 +171,22 @@ def read(document: Document, weights: Weights) -> None:
             view[...] = document[key][name]
 
 
+def slab_fields(slab: Slab) -> dict[str, np.ndarray]:
+    """Views of the same fields for many learners, each with a first axis for the learners."""
+    head, width, lanes = slab.head, slab.gaps.shape[1], slab.dense.shape[-1]
+    views = {name: head[:, at] for name, at in (_SCALARS | _PACE).items()}
+    for name, at in (_LANE_FIELDS | {"lane_loss": f.LANE_LOSS}).items():
+        views[f"lanes.{name}"] = head[:, at : at + WIDTH]
+    for key, start in _MIXES.items():
+        views |= {f"{key}.{name}": head[:, start + at :][:, :size] for name, (at, size) in _MIX_ARRAYS.items()}
+        views |= {f"{key}.{name}": head[:, start + at] for name, at in _MIX_SCALARS.items()}
+    views |= {f"columns.{name}": slab.columns[:, at, :width] for name, at in _COLUMN_FIELDS.items()}
+    views |= {f"numeric.{name}": slab.dense[:, at, :width] for name, at in _PLANES.items() if at < slab.dense.shape[1]}
+    for key, records in ("missing", slab.gaps), ("slots", slab.levels), ("typical", slab.typical):
+        views |= {f"{key}.{name}": view for name, view in _term_fields(records, lanes).items()}
+    return views
+
+
 def _write_mix(mix: np.ndarray) -> Document:
     arrays = {name: numbers(mix[at : at + size]) for name, (at, size) in _MIX_ARRAYS.items()}
     return arrays | {name: number(mix[at]) for name, at in _MIX_SCALARS.items()}
@@ -184,9 +201,9 @@ def _read_mix(document: Document, mix: np.ndarray) -> None:
 
 def _term_fields(records: np.ndarray, lanes: int) -> dict[str, np.ndarray]:
     """Views of the fields of sparse terms' records, as far as the settings give them room."""
-    views = {name: records[:, at] for name, at in _TERM_COUNTERS.items()}
+    views = {name: records[..., at] for name, at in _TERM_COUNTERS.items()}
     for name, part in _TERM_PARTS.items():
         start = f.TERM_COUNTERS + part * lanes
-        if start < records.shape[1]:
-            views[name] = records[:, start : start + lanes]
+        if start < records.shape[-1]:
+            views[name] = records[..., start : start + lanes]
     return views

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from streamreg.core.checks import require
-from streamreg.engine.checkpoint import learner, position, softmax_learner, waiting
+from streamreg.core.growing import with_rows
+from streamreg.engine.checkpoint import group_learners, learner, position, softmax_learner, waiting
 from streamreg.engine.checkpoint.exact import read_block, write_block
 from streamreg.engine.state import Epochs, Online, State
 from streamreg.families import LOGISTIC
 from streamreg.model.document import Document, array, number, numbers
 from streamreg.model.section import read_weights, write_weights
 from streamreg.monitor import constants, drift, intervals
+from streamreg.monitor import groups as g
 from streamreg.monitor import holdout as h
 from streamreg.monitor import metrics as m
 from streamreg.monitor.alerts import Alert, AlertLog, Change
 from streamreg.monitor.classes import ClassHoldout
 from streamreg.monitor.spoilage import Spoilage
+from streamreg.online.grouped import GroupedWeights
 from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 
@@ -73,7 +76,8 @@ _INTERVALS = {
 def write(online: Online, keep_targets: bool) -> Document:
     snapshots = zip(online.history.rows, online.history.weights, strict=True)
     return {
-        "learner": (softmax_learner if isinstance(online.weights, SoftmaxWeights) else learner).write(online.weights),
+        "learner": _write_learner(online.weights),
+        **({} if online.groups is None else {"groups": _write_groups(online.groups, online.intervals, keep_targets)}),
         "metrics": _write_metrics(online.metrics, keep_targets),
         "drift": {
             **{name: number(online.drift.state[at]) for name, at in _DRIFT.items()},
@@ -100,8 +104,13 @@ def read(document: Document, state: State) -> Online:
         blank = Online.start(state.settings, LOGISTIC, state.encoder.schema.intercept).weights
         assert isinstance(blank, Weights)
         online.weights = softmax_learner.read(document["learner"], blank)
+    elif isinstance(online.weights, GroupedWeights):
+        group_learners.read(document["learner"], online.weights, len(state.encoder.groups or ()))
     else:
         learner.read(document["learner"], online.weights)
+    if online.groups is not None:
+        online.groups.reserve(document["groups"]["count"], online.weights.width)
+        _read_groups(document["groups"], online.groups, online.intervals)
     _read_metrics(document["metrics"], online.metrics)
     for name, at in (_DRIFT | {"last_target": drift.LAST_TARGET}).items():
         online.drift.state[at] = float(document["drift"][name])
@@ -126,6 +135,38 @@ def read(document: Document, state: State) -> Online:
     return online
 
 
+def _write_learner(weights: Weights | SoftmaxWeights | GroupedWeights) -> Document:
+    if isinstance(weights, GroupedWeights):
+        return group_learners.write(weights)
+    return softmax_learner.write(weights) if isinstance(weights, SoftmaxWeights) else learner.write(weights)
+
+
+def _group_fields(groups: g.GroupMonitor, bounds: intervals.Intervals | None) -> dict[str, np.ndarray]:
+    """Views, with a first axis for the groups."""
+    views = {name: groups.sums[:, at] for name, at in (("rows", g.ROWS), ("weight", g.WEIGHT), ("loss", g.LOSS))}
+    views |= {f"drift.{name}": groups.states[:, at] for name, at in _DRIFT.items()}
+    views |= {"drift.last_target": groups.states[:, drift.LAST_TARGET], "drift.scores": groups.scores}
+    views["earlier_weights"] = groups.earlier
+    if bounds is not None:
+        sizes = bounds.group_states = with_rows(bounds.group_states, groups.count)
+        views |= {f"intervals.{name}": sizes[:, at] for name, at in _INTERVALS.items() if at < intervals.GROUP_FIELDS}
+    return {name: view[: groups.count] for name, view in views.items()}
+
+
+def _write_groups(groups: g.GroupMonitor, bounds: intervals.Intervals | None, keep_targets: bool) -> Document:
+    fields = _group_fields(groups, bounds)
+    if not keep_targets:
+        fields["drift.last_target"] = np.full(groups.count, np.nan)
+    return {"count": groups.count, "tested": groups.tested, **fields}
+
+
+def _read_groups(document: Document, groups: g.GroupMonitor, bounds: intervals.Intervals | None) -> None:
+    groups.tested = int(document["tested"])
+    for name, view in _group_fields(groups, bounds).items():
+        view[...] = array(document[name], shape=view.shape)
+    require(np.array_equal(groups.states[:, drift.ROWS], groups.sums[:, g.ROWS] % g.TICK))
+
+
 def _alert(alert: Alert, convert: Callable[[float], Any]) -> Alert:
     """An alert is saved in the form that the JSON gives it, with its numbers converted."""
 
@@ -133,7 +174,10 @@ def _alert(alert: Alert, convert: Callable[[float], Any]) -> Alert:
         return [Change(term=c["term"], before=convert(c["before"]), after=convert(c["after"])) for c in changes]
 
     weights, means = converted(alert["weights"]), converted(alert["means"])
-    return Alert(kind=alert["kind"], row=alert["row"], terms=alert["terms"], weights=weights, means=means)
+    saved = Alert(kind=alert["kind"], row=alert["row"], terms=alert["terms"], weights=weights, means=means)
+    if "group" in alert:
+        saved["group"] = alert["group"]
+    return saved
 
 
 def _write_metrics(metrics: m.Metrics, keep_targets: bool) -> Document:

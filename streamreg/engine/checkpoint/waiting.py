@@ -142,11 +142,24 @@ def _read_delayed(document: Document, line: DelayLine) -> None:
 
 
 def _write_forecasts(table: np.ndarray) -> Document:
-    return {"lane_margins": table[:, _LANE_MARGINS]} | {name: table[:, at] for name, at in _FORECASTS.items()}
+    document: Document = {"lane_margins": table[:, _LANE_MARGINS]}
+    document |= {name: table[:, at] for name, at in _FORECASTS.items()}
+    return document | ({} if table.shape[1] == fc.FIELDS else {"by": _fields_of_groups(table)})
+
+
+def _fields_of_groups(table: np.ndarray) -> dict[str, np.ndarray]:
+    views = {"group": table[:, fc.GROUP]}
+    for learner, start in ("pooled", fc.POOLED), ("own", fc.OWN):
+        views[f"{learner}_lane_margins"] = table[:, start:][:, _LANE_MARGINS]
+        views |= {f"{learner}_{name}": table[:, start + at] for name, at in _FORECASTS.items() if at <= fc.KNOWN_ROWS}
+    return views
 
 
 def _read_forecasts(document: Document, count: int) -> np.ndarray:
-    table = np.empty((count, fc.FIELDS))
+    table = np.empty((count, fc.GROUPED_FIELDS if "by" in document else fc.FIELDS))
+    if "by" in document:
+        for name, view in _fields_of_groups(table).items():
+            view[...] = document["by"][name]
     table[:, _LANE_MARGINS] = document["lane_margins"]
     for name, at in _FORECASTS.items():
         table[:, at] = document[name]

@@ -11,6 +11,7 @@ from streamreg.engine import outputs
 from streamreg.engine.outputs import Columns
 from streamreg.engine.parallel.predicting import class_columns
 from streamreg.engine.state import State
+from streamreg.features.strings import taken
 from streamreg.sources import spelling
 
 
@@ -22,6 +23,7 @@ class Answers(NamedTuple):
     upper: np.ndarray
     ids: Sequence[str] = ()
     probabilities: np.ndarray | None = None  # a column for each of several classes, if they are wanted
+    groups: np.ndarray | None = None
 
     @classmethod
     def without_bounds(cls, predictions: np.ndarray, probabilities: np.ndarray | None = None) -> "Answers":
@@ -34,6 +36,9 @@ NO_ANSWERS = Answers.without_bounds(np.empty(0))
 def answer_columns(answers: Answers, state: State) -> Columns:
     name = state.encoder.schema.id
     columns = {name: spelling.texts(answers.ids)} if name else {}
+    if (groups := state.encoder.groups) is not None:
+        numbers = np.empty(0, np.int32) if answers.groups is None else answers.groups
+        columns[groups.column] = taken(groups.names(), numbers)
     if state.family.is_multiclass:
         probabilities = answers.probabilities
         if probabilities is None:

@@ -12,6 +12,7 @@ from streamreg.core.block import Block
 from streamreg.core.class_forecasts import OUTCOME_FIELDS, cells_of
 from streamreg.core.forecasts import Events, LateLabels
 from streamreg.core.linear import Linear
+from streamreg.core.readings import Readings
 from streamreg.core.terms import Term
 from streamreg.engine.decoding import Chunk, Decoder
 from streamreg.engine.ordered.answers import NO_ANSWERS, Answers
@@ -21,9 +22,11 @@ from streamreg.features.labels import Labels
 from streamreg.features.parse import Parsed
 from streamreg.features.waiting import Waiting
 from streamreg.monitor.alerts import Alert, drift_alert
+from streamreg.monitor.groups import Alarm
 from streamreg.monitor.history import FOLLOWED_LEVELS, next_report_row
 from streamreg.monitor.holdout import next_segment
 from streamreg.monitor.metrics import Metrics
+from streamreg.online.grouped import GroupedWeights
 from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
@@ -54,16 +57,19 @@ class _Stretch(NamedTuple):
 
 
 def _learn_rows(
-    weights: Weights | SoftmaxWeights,
+    weights: Weights | SoftmaxWeights | GroupedWeights,
     block: Block,
     watched: np.ndarray | None = None,
     ahead: np.ndarray | None = None,
     late: LateLabels | None = None,
     probabilities: np.ndarray | None = None,
+    readings: Readings | None = None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The predictions and, for several classes, their outcomes."""
     if isinstance(weights, Weights):
         return weights.learn(block, watched, ahead, late), None
+    if isinstance(weights, GroupedWeights):
+        return weights.learn(block, watched, ahead, late, readings), None
     outcomes = np.full((len(block), OUTCOME_FIELDS), np.nan)
     return weights.learn(block, watched, ahead, late, outcomes, probabilities), outcomes
 
@@ -122,6 +128,8 @@ class Learning:
             self.sums.wait()
             for part in online.weights, online.metrics, online.history, online.holdout, online.spoilage:
                 part.swap_classes()
+            if online.groups is not None:
+                online.groups.swap_classes()
 
     def _learn(self, chunk: Chunk) -> Answers:
         state, waiting, (block, parsed) = self.state, self.online.waiting, chunk
@@ -136,7 +144,8 @@ class Learning:
             events = Events.immediate(block, times)
         else:
             probabilities = self._room_for_probabilities(block)
-            return Answers.without_bounds(self._run(block, times, None, probabilities), probabilities)
+            predictions = self._run(block, times, None, probabilities)
+            return Answers.without_bounds(predictions, probabilities)._replace(groups=block.groups)
         probabilities = self._room_for_probabilities(events.block)
         self._run(events.block, events.times, events.late, probabilities)
         if waiting is not None:
@@ -145,7 +154,8 @@ class Learning:
         fields = forecasts.PREDICTION, forecasts.LOWER, forecasts.UPPER
         predictions, lower, upper = (events.late.forecasts[events.asked, field] for field in fields)
         ids = () if parsed.ids is None else np.array(parsed.ids, object)[events.asked_rows].tolist()
-        return Answers(predictions, lower, upper, ids, None if probabilities is None else probabilities[events.asked])
+        probabilities, groups = (None if a is None else a[events.asked] for a in (probabilities, events.block.groups))
+        return Answers(predictions, lower, upper, ids, probabilities, groups)
 
     def _room_for_probabilities(self, block: Block) -> np.ndarray | None:
         is_wanted = self.gives_probabilities and self.state.family.is_multiclass
@@ -206,19 +216,23 @@ class Learning:
         online, (block, times, late, labelled, probabilities) = self.online, rows
         rows_before, weights_before = online.metrics.rows, online.weights.snapshot()
         watched, ahead = np.empty(len(block)), np.full(len(block), np.nan)
-        predictions, outcomes = _learn_rows(online.weights, block, watched, ahead, late, probabilities)
+        readings = online.groups and online.groups.expect(block)
+        predictions, outcomes = _learn_rows(online.weights, block, watched, ahead, late, probabilities, readings)
         online.metrics.add(block.target, predictions, block.weights, times, late, block.offsets, outcomes)
         online.holdout.add(block, ahead)
         if online.intervals is not None and late is not None:
-            online.intervals.add(block.target, late, rows_before)
-        chosen = slice(None) if isinstance(labelled, range) else labelled
-        targets, watched = block.target[chosen], watched[chosen]
+            online.intervals.add(block.target, late, rows_before, block.groups)
+        targets = block.target
         if outcomes is not None:  # `watched` is the probability of each row's own class
             targets = np.ones(len(targets))
         elif block.offsets is not None:  # more exposure brings larger errors, and that is no drift
-            spreads = np.exp(block.offsets[chosen] * (self.state.family.parameter / 2))
+            spreads = np.exp(block.offsets * (self.state.family.parameter / 2))
             targets, watched = targets / spreads, watched / spreads
-        counts = online.drift.add(targets, watched)
+        if online.groups is not None and readings is not None:
+            in_groups = online.groups.add(block, predictions, targets, watched, readings)
+            return predictions, self._name_groups(in_groups, rows_before)
+        chosen = slice(None) if isinstance(labelled, range) else labelled
+        counts = online.drift.add(targets[chosen], watched[chosen])
         alarms = [_Alarm(rows_before + count, labelled[count - 1] + 1) for count in counts]
         return predictions, self._describe(alarms, rows, weights_before)
 
@@ -235,11 +249,22 @@ class Learning:
                 return state.reference.weights_now(terms())
         return None
 
+    def _name_groups(self, alarms: list[Alarm], rows_before: int) -> list[Alert]:
+        encoder = self.state.encoder
+        if not alarms or encoder.groups is None:
+            return []
+        names, terms = encoder.groups.names_of(np.array([alarm.group for alarm in alarms])), encoder.terms(below=0)
+        alerts = [alarm.alert(rows_before, name, terms) for alarm, name in zip(alarms, names, strict=True)]
+        for alert in alerts:
+            self.online.alerts.add(alert)
+        return alerts
+
     def _describe(self, alarms: list[_Alarm], rows: _Stretch, before: dict | None) -> list[Alert]:
         """The learner has gone past the alarms, so a copy from `before` the rows is run up to each again."""
         if not alarms:
             return []
         online, terms = self.online, self.state.encoder.terms(below=FOLLOWED_LEVELS)
+        assert not isinstance(online.weights, GroupedWeights)
         weights = online.weights if before is None else online.weights.restored(before)
         late = rows.late and rows.late._replace(forecasts=rows.late.forecasts.copy())
         alerts, start = [], 0

@@ -1,0 +1,129 @@
+"""The learners of `--by`: one for each group, and a pooled one, which predicts until a group's own is better."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from streamreg.core import forecasts as fc
+from streamreg.core.block import Block
+from streamreg.core.errors import StreamregError
+from streamreg.core.forecasts import LateLabels
+from streamreg.core.groupwise import Groupwise
+from streamreg.core.growing import with_rows
+from streamreg.core.linear import Linear
+from streamreg.core.readings import Readings
+from streamreg.online import fields as f
+from streamreg.online import group_step as g
+from streamreg.online.slabs import Slabs
+from streamreg.online.weights import Weights
+
+_OF_THE_POOLED = frozenset(["family", "rows", "width", "levels", "scales", "unlearned_slots", "linear"])
+
+
+class GroupedWeights:
+    """It has the methods of `Weights`. Those that read one learner read the pooled one."""
+
+    def __init__(self, blank: Weights) -> None:
+        self.pooled, self.members = blank, Slabs(copy.copy(blank))
+        self.contests = np.zeros((0, g.FIELDS))  # with spare rows
+        self.run = np.zeros(3, np.int64)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_THE_POOLED:
+            return getattr(self.pooled, name)
+        raise AttributeError(name)
+
+    def reserve(self, groups: int, zeroed: list[int]) -> None:
+        self.members.reserve(groups, self.pooled, zeroed)
+        self.contests = with_rows(self.contests, groups)
+
+    def learn(
+        self,
+        block: Block,
+        watched: np.ndarray | None = None,
+        ahead: np.ndarray | None = None,
+        late: LateLabels | None = None,
+        readings: Readings | None = None,
+    ) -> np.ndarray:
+        """As `Weights.learn`. `watched` is of each row's own group, and a late label gets what its row was given."""
+        groups = block.groups
+        assert groups is not None
+        pooled, own = np.full((2, 3, len(block)), np.nan)
+        unread = Readings.after(np.zeros(len(block), bool), block.width)
+        pooled_ahead = None if ahead is None else pooled[g.AHEAD]
+        with self.pooled.pointed_at(block, pooled[g.WATCHED], pooled_ahead, late) as predictions:
+            self.reserve(int(groups.max(initial=-1)) + 1, block.layout.zeroed)
+            rows = self.pooled.call
+            if late is None:
+                self.pooled.run(rows)
+                pooled[g.PREDICTED] = predictions
+            else:
+                g.run_members(
+                    rows, rows[None], np.zeros_like(groups), np.arange(len(block)), fc.POOLED, pooled, *unread
+                )
+            if rows[f.DIVERGED_AT] >= 0:
+                raise self.pooled.diverged()
+            # A group's rows run together, while its learner is in cache. NumPy sorts 16 bits in linear time.
+            order = np.argsort(groups.astype(np.uint16), kind="stable")
+            g.run_members(rows, self.members.calls, groups, order, fc.OWN, own, *(readings or unread))
+            if rows[f.DIVERGED_AT] >= 0:
+                member = self.members.member(int(groups[rows[f.DIVERGED_AT]]))
+                raise StreamregError(f"in one group of --by, {member.diverged()}")
+            g.choose(rows, self.pooled.family.key, groups, pooled, own, self.contests, self.run, predictions)
+        if watched is not None:
+            watched[:] = own[g.WATCHED]
+        if ahead is not None:
+            ahead[:] = pooled[g.AHEAD]  # which `choose` has overwritten
+        return predictions
+
+    def groupwise(self, pooled: Linear, groups: int, slot_columns: np.ndarray, ended: bool) -> Groupwise:
+        """The lasting weights of so many groups. `slot_columns` has the categorical column of each slot."""
+        members, width, typical_count = self.members, self.pooled.width, len(self.pooled.typical)
+        weights = Groupwise.like(pooled, groups)
+        won = self.contests[: len(members), [g.STREAM + g.IS_WON, g.LASTING + g.IS_WON, g.HAD_RUN]]
+        weights.own[: len(members)] = won.any(axis=1)
+        for numbers, slab in members:
+            out = np.empty((len(slab.head), 1 + 2 * width + typical_count + members.level_count))
+            g.read_members(members.calls[numbers], typical_count, out)
+            intercepts, dense, missing, typical, slots = np.split(out, np.cumsum([1, width, width, typical_count]), 1)
+            with np.errstate(over="ignore", invalid="ignore"):
+                dense = dense * slab.columns[:, f.INVERSE, :width]
+                at_mean = dense * slab.columns[:, f.MEAN, :width]
+                weights.intercepts[numbers] = intercepts[:, 0] - at_mean.sum(axis=1)
+                weights.dense[numbers], weights.missing[numbers] = dense, missing + at_mean
+            weights.slot[numbers], weights.unseen[numbers, :typical_count] = slots, typical
+            if ended:
+                for number in numbers.start + np.flatnonzero(slab.head[:, f.IN_BATCH]):
+                    weights.put(number, members.member(number).linear(len(pooled.unseen), ended=True))
+            if typical_count:  # a level that a group has not met counts as its average one
+                averages = weights.unseen[numbers][:, slot_columns[: members.level_count]]
+                np.copyto(weights.slot[numbers], averages, where=slab.levels[:, :, f.SEEN] == 0)
+        for number in np.flatnonzero(members.heads(f.ROWS) == 0):  # their rows all wait for labels
+            weights.put(number, pooled)
+        return weights
+
+    def snapshot(self) -> None:
+        """They are too many to copy."""
+
+    def close_batch(self) -> None:
+        self.pooled.close_batch()
+        self.members.apply(Weights.close_batch, np.flatnonzero(self.members.heads(f.IN_BATCH)))
+
+    def swap_classes(self) -> None:
+        self.pooled.swap_classes()
+        self.members.apply(Weights.swap_classes, np.flatnonzero(self.members.heads(f.ROWS)))
+
+    def __copy__(self) -> "GroupedWeights":
+        """For saving. The groups' learners are too many to copy, so it shares them."""
+        shared = GroupedWeights.__new__(GroupedWeights)
+        vars(shared).update(vars(self), pooled=copy.copy(self.pooled))
+        return shared
+
+    def forget_rows(self) -> None:
+        """Of the shared learners, it clears only values that no step will read again."""
+        self.pooled.forget_rows()
+        for _, slab in self.members:
+            slab.head[slab.head[:, f.ROWS] >= 3, f.FIRST_TARGET : f.SECOND_TARGET + 1] = 0.0
+            for field in f.LOW, f.HIGH:
+                slab.columns[:, field][slab.columns[:, f.TRIAL] == 0] = 0.0
