@@ -116,3 +116,26 @@ def test_refusals(monkeypatch):
         monkeypatch.setattr(limits, limit, 3)
         with pytest.raises(StreamregError, match="at most .* groups"):
             streamreg.solve(frame, "y", by="g")
+
+
+@pytest.mark.parametrize("half_life", [None, 50])
+def test_the_reference_of_a_resumed_fit(tmp_path, half_life):
+    frame, options = fleet(), {"target": "y", "half_life": half_life, "chunk_rows": 200}
+    for rows in frame[:400], frame:
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        run = streamreg.fit(tmp_path / "rows.csv", by="g", out=tmp_path / "m", resume=True, **options)
+    table = {entry["group"]: entry for entry in run.summary()["groups"]["table"]}
+    for name, rows in frame.groupby("g"):
+        alone = streamreg.fit(rows, drop=["g"], **options).reference
+        assert {term: table[name]["coef"][term] for term in alone.coef} == pytest.approx(alone.coef)
+        assert table[name]["stderr"]["b"] == pytest.approx(alone.stderr["b"])
+
+
+def test_other_families_in_fit_need_a_file():
+    frame = fleet().assign(y=lambda rows: rows.y > 1.5)[["g", "b", "y"]]
+    pd.testing.assert_frame_equal(
+        streamreg.fit(frame, "y", by="g").groups(), streamreg.solve(frame, "y", by="g").groups()
+    )
+    run = streamreg.fit(iter(frame.to_dict("records")), "y", by="g")
+    assert run.summary()["weights"] == "online"
+    assert "all groups together" in run.notes["groups"]

@@ -15,6 +15,7 @@ from streamreg.core.tally import Tally
 from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings, check_has_intervals
 from streamreg.exact.accumulator import Accumulator, TooManyTerms
+from streamreg.exact.groups.reference import GroupedReference
 from streamreg.exact.reference import Reference
 from streamreg.exact.softmax.reference import SoftmaxReference
 from streamreg.exact.softmax.report import SoftmaxSolution
@@ -159,7 +160,8 @@ class State:
         if self.family.is_multiclass:
             moments = Accumulator(intercept, settings.standardize, full=False)
             return SoftmaxReference(l1, l2, settings.half_life, moments, self.classes)
-        return Reference.start(self.family, l1, l2, intercept, settings.standardize, settings.half_life)
+        pooled = Reference.start(self.family, l1, l2, intercept, settings.standardize, settings.half_life)
+        return GroupedReference.of(pooled) if settings.by else pooled
 
     def reference_with_more_classes(self, positive: int) -> Any:
         """For a logistic run that has met a third class. Its rows so far had this class as the positive one."""
@@ -298,7 +300,9 @@ class State:
             return Model(self.encoder.copy(), self.family, self.online_weights(), "online")
         if (solution := self.solved()) is None:
             raise StreamregError("this model has no reference; use --weights online")
-        return Model(self.encoder.copy(), self.family, solution.linear, "reference")
+        return Model(
+            self.encoder.copy(), self.family, solution.weights if self.settings.by else solution.linear, "reference"
+        )
 
     def without_rows(self) -> "State":
         """For the file of a run that ended. Only rows that wait for labels stay."""
