@@ -75,7 +75,7 @@ def _floats(column: pa.Array) -> np.ndarray:
 
 
 @functools.lru_cache(32)
-def _sentinels(na: frozenset[str]) -> list[float]:
+def sentinels(na: frozenset[str]) -> list[float]:
     """The words for missing that are numbers, such as -999."""
     return [float(word.replace(",", ".")) for word in na if re.fullmatch(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", word)]
 
@@ -92,7 +92,7 @@ def numbers(column: pa.Array, decimal: str | None, vocabulary: Vocabulary, curre
         values, unreadable = _floats(column), None
     else:
         values, unreadable = _parse(as_text(column), decimal, vocabulary, currency)
-    for sentinel in _sentinels(vocabulary.na):
+    for sentinel in sentinels(vocabulary.na):
         values = np.where(values == sentinel, np.nan, values)
     return values, unreadable
 
