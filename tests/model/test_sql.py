@@ -69,7 +69,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of unseen leve
     [
         f"x * `{ODD}` + n + flag + yes",
         "g + h + C(n) + C(f) + C(flag) + C(zip)",
-        "g:h + C(n):h + g:x + C(flag):poly(x, 2) + C(x > 1) + C(n / 4)",
+        "g:h:C(m) + C(n):h + g:x + C(flag):poly(x, 2) + C(x > 1) + C(n / 4)",
         "log(x) + log2(n) + log10(x) + log1p(x) + sqrt(x) + expm1(x / 9) + exp(-x) + tanh(x) + tan(x) + sign(x)",
         "I(n / m) + I(n // m) + I(n % m) + I(x % 0.7) + I(x // -0.7) + I(x ^ m) + I(n ^ 0.5) + I((x > 0) & (n != 2))",
         "minimum(x, n) + maximum(x, 0) + floor(x) + ceil(-x) + abs(sin(log(1 / x))) + cos(x * n)",
@@ -106,6 +106,14 @@ def test_more_terms_and_levels_than_an_expression_may_be_deep():
     rng = np.random.default_rng(0)
     rows = pa.table({"x": rng.normal(size=1100), "g": [f"g{i}" for i in range(1100)], "y": rng.normal(size=1100)})
     assert_same(sr.fit(rows, formula="y ~ C(g) + fourier(x, 9, 520)", reference=False), rows[::50])
+
+
+def test_text_in_a_numeric_column_is_never_cast_to_a_wrong_number():
+    run = sr.solve(table(100), formula="y ~ x")
+    assert_same(run, pa.table({"x": ["1.5", " 2 ", "NA", "", None, "inf", "1e3"]}))
+    lite = sqlite3.connect(":memory:")
+    assert lite.execute(f"SELECT {run.to_sql()} FROM (SELECT '$1,200' AS x)").fetchall() == [(None,)]
+    lite.close()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from streamreg.features import levels
 from streamreg.features.factors import Factor
 from streamreg.features.levels import JOINER
@@ -41,18 +43,25 @@ class Levels:
         find: Callable[[list[str]], Sequence[str | None]],
     ) -> None:
         split = [level.split(JOINER, len(factors) - 1) for level in known if level]
-        self._parts = [_Part(numbers, factor, {level[i] for level in split}) for i, factor in enumerate(factors)]
+        self._parts = [
+            _Part(numbers, factor, {level[i] for level in split}, is_alone=len(factors) == 1)
+            for i, factor in enumerate(factors)
+        ]
         self._find = find
         # Spellings without end, such as mALe or 00007, are told by a key that they share.
-        odd = self._answers(tuple(map(_odd_spelling, level)) for level in split)
-        self._by_key = {_key(spelling): level for spelling, level in odd.items() if level is not None}
+        odd = self._answers(tuple(map(_Part.odd_spelling, self._parts, level)) for level in split)
+        self._by_key = {self._key(spelling): level for spelling, level in odd.items() if level is not None}
         choices = ([part.spellings[name] for part, name in zip(self._parts, level, strict=True)] for level in split)
         usual = self._answers(spelling for choice in choices for spelling in itertools.product(*choice))
         self._by_spelling = {
             JOINER.join(spelling): level
             for spelling, level in usual.items()
-            if level != self._by_key.get(_key(spelling)) or not all(map(str.isascii, spelling))  # for SQLite's lower
+            # SQLite's lower knows only ASCII, so its keys serve for nothing else.
+            if level != self._by_key.get(self._key(spelling)) or not all(map(str.isascii, spelling))
         }
+
+    def _key(self, spelling: tuple[str, ...]) -> str:
+        return JOINER.join(map(_Part.key_of, self._parts, spelling))
 
     def _answers(self, spellings: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str | None]:
         distinct = list(dict.fromkeys(spellings))
@@ -80,7 +89,7 @@ class Levels:
 class _Part:
     """One factor: its cell as text, and the spellings of each of its levels."""
 
-    def __init__(self, numbers: Numbers, factor: Factor, known: set[str]) -> None:
+    def __init__(self, numbers: Numbers, factor: Factor, known: set[str], is_alone: bool) -> None:
         self._schema: Schema = numbers.schema
         self._known = known
         (argument,) = factor.arguments
@@ -90,16 +99,28 @@ class _Part:
             self.cell = made_of(syntax.as_text(f"{value.sql} + 0e0"), [value])  # the sum has no negative zero
         else:
             self.cell = self._read(self._column)
+        self._ignores_zeros = is_alone and self._column is not None and any(map(_is_code, known))
         self.key = f"lower({self.cell.sql})"
-        if any(map(_is_code, known)):
+        if self._ignores_zeros:
+            code = f"'0' || ltrim({self.cell.sql}, '0')"
             is_code = f"ltrim({self.cell.sql}, '{_DIGITS}') = ''"
-            self.key = case([(is_code, f"'0' || ltrim({self.cell.sql}, '0')")], self.key)
+            self.key = code if all(map(_is_code, known)) else case([(is_code, code)], self.key)
         self._aliases: dict[str, str] = {}
-        self.spellings = {}
+        self.spellings: dict[str, list[str]] = {}
         for name in sorted(known):
-            aliases = [alias for alias in self._as_databases_spell(name) if alias not in known]
-            self._aliases |= dict.fromkeys(aliases, name)
-            self.spellings[name] = sorted({*_usual_spellings(name), *aliases})
+            cast = self._as_databases_spell(name)
+            self._aliases |= {alias: name for alias in cast if alias not in known}
+            is_always_cast = self._column is None and bool(cast)
+            self.spellings[name] = sorted({*cast, *(() if is_always_cast else _usual_spellings(name))})
+
+    def odd_spelling(self, name: str) -> str:
+        """One that has the same key, and is unlikely to be a level itself."""
+        if self._column is None:
+            return self.spellings[name][0]
+        return _MANY_ZEROS + name if self._ignores_zeros and _is_code(name) else name.capitalize().swapcase()
+
+    def key_of(self, spelling: str) -> str:
+        return "0" + spelling.lstrip("0") if self._ignores_zeros and _is_code(spelling) else spelling.lower()
 
     def _read(self, column: str) -> Value:
         vocabulary, cell = self._schema.vocabulary, syntax.name(column)
@@ -130,7 +151,9 @@ class _Part:
         if not is_as_floats_are or (self._column is not None and value.is_integer() and abs(value) < 1e15):
             return []
         digits, mark, exponent = f"{value:.15g}".partition("e")  # SQLite's
-        return [repr(value), f"{digits}{'' if '.' in digits else '.0'}{mark}{exponent}"]
+        spellings = [repr(value), f"{digits}{'' if '.' in digits else '.0'}{mark}{exponent}"]
+        is_single = self._column is not None and abs(value) < 1e38 and float(np.float32(value)) == value
+        return [*spellings, str(np.float32(value))] if is_single else spellings
 
     def names(self, spellings: list[str]) -> list[str]:
         """The name that the model reads each as."""
@@ -154,12 +177,3 @@ def _usual_spellings(name: str) -> set[str]:
         return {name, name.lstrip("0") or "0"}
     cases = {name, name.lower(), name.upper(), name.title(), name.capitalize()}
     return cases | {unicodedata.normalize("NFD", spelling) for spelling in cases}
-
-
-def _odd_spelling(name: str) -> str:
-    """One that has the same key, and is unlikely to be a level itself."""
-    return _MANY_ZEROS + name if _is_code(name) else name.capitalize().swapcase()
-
-
-def _key(spelling: tuple[str, ...]) -> str:
-    return JOINER.join("0" + part.lstrip("0") if _is_code(part) else part.lower() for part in spelling)
