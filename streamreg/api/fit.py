@@ -4,14 +4,22 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from datetime import timedelta
-from inspect import signature
 from typing import Any, Self
 
-from streamreg.api.keywords import SourceLike, documented, job_from, reader_from, settings_from
-from streamreg.api.run import Run
+from streamreg.api.keywords import (
+    SourceLike,
+    all_arguments,
+    documented,
+    given_settings,
+    job_from,
+    marks_absent_settings,
+    reader_from,
+)
+from streamreg.api.run import Run, state_of
 from streamreg.core.atomic import PathLike
 from streamreg.engine.ordered.loop import Loop
 from streamreg.engine.ordered.reporting import Report
+from streamreg.engine.ordered.starting import Start
 
 
 @documented(
@@ -31,7 +39,8 @@ from streamreg.engine.ordered.reporting import Report
     delay="Replay the labels late: a row's comes after so many more rows, or a duration, have been predicted.",
     interval="A level such as 0.9, for bounds on each prediction. Their coverage is reported.",
     hold="How many rows may wait for their labels.",
-    resume="Whether to go on from the checkpoint in `out`, if there is one.",
+    init="A model file or a Run to start from. Its settings are the defaults, and the scores start afresh.",
+    resume="Whether to go on from the checkpoint in `out`, with its settings, if there is one.",
     overlap='"skip" or "learn", for rows that a resumed run cannot tell from learned ones. By default it stops.',
     checkpoint_every="Seconds between checkpoints.",
     predictions='A .csv or .parquet file, or "-", for each row\'s prediction from before it was learned.',
@@ -40,6 +49,7 @@ from streamreg.engine.ordered.reporting import Report
     callback="Is given each report.",
     follow="Whether to keep reading as the file grows, or the folder gains files.",
 )
+@marks_absent_settings
 def fit(
     source: SourceLike,
     target: str | None = None,
@@ -72,6 +82,7 @@ def fit(
     hold: int = 100_000,
     delay: int | str | timedelta | None = None,
     interval: float | None = None,
+    init: Run | PathLike | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -116,8 +127,9 @@ class Watch:
     """A `fit` under way. Iterating over it does the work, and gives each report."""
 
     def __init__(self, keywords: Mapping[str, Any], gives_reports: bool) -> None:
-        settings, job = settings_from("fit", keywords), job_from(keywords)
-        self._loop = Loop(reader_from(keywords, marked=job.out is not None), settings, job, gives_reports)
+        given, job, init = given_settings(keywords), job_from(keywords), keywords["init"]
+        start = Start(given, job, state_of(init) if isinstance(init, Run) else init)
+        self._loop = Loop(reader_from(keywords, marked=job.out is not None), start, job, gives_reports)
         self._reports = self._loop.run()
 
     def __iter__(self) -> Self:
@@ -150,6 +162,4 @@ def watch(source: SourceLike, target: str | None = None, **keywords: Any) -> Wat
 
 def with_defaults(source: SourceLike, target: str | None, **keywords: Any) -> dict[str, Any]:
     """All of `fit`'s arguments by name."""
-    arguments = signature(fit).bind(source, target, **keywords)
-    arguments.apply_defaults()
-    return arguments.arguments
+    return all_arguments(fit, source, target, **keywords)

@@ -1,10 +1,11 @@
 """The keywords that the public functions share: what each means, and which part of the engine takes it."""
 
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Job, Settings
@@ -14,6 +15,7 @@ from streamreg.sources.opening import open_source
 F = TypeVar("F", bound=Callable[..., Any])
 # A path, folder, glob or URL, or a list of them; a table; or an iterable of tables or of dicts.
 SourceLike = Any
+_NOT_GIVEN = object()
 
 _MEANINGS = {
     "source": "A path, folder, glob or URL, or a list of them; a pandas, Polars, Arrow or Dask table; a dict of "
@@ -62,8 +64,32 @@ def documented(**own: str) -> Callable[[F], F]:
     return document
 
 
+def all_arguments(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> dict[str, Any]:
+    """A call's arguments by name. A setting that was left out is marked so, since a saved model may supply it."""
+    bound = inspect.signature(function).bind(*arguments, **keywords)
+    given, settings = set(bound.arguments), {field.name for field in fields(Settings)}
+    bound.apply_defaults()
+    return bound.arguments | dict.fromkeys((bound.arguments.keys() & settings) - given, _NOT_GIVEN)
+
+
+def marks_absent_settings(function: F) -> F:
+    """Call a function with `all_arguments`. Its signature still shows the defaults."""
+
+    @functools.wraps(function)
+    def marking(*arguments: Any, **keywords: Any) -> Any:
+        return function(**all_arguments(function, *arguments, **keywords))
+
+    return cast(F, marking)
+
+
 def _picked(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    return {field.name: keywords[field.name] for field in fields(kind) if field.name in keywords}
+    values = {field.name: keywords.get(field.name, _NOT_GIVEN) for field in fields(kind)}
+    return {name: value for name, value in values.items() if value is not _NOT_GIVEN}
+
+
+def given_settings(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    given = _picked(Settings, keywords)
+    return {name: value for name, value in given.items() if not (name == "target" and value is None)}
 
 
 def settings_from(command: str, keywords: Mapping[str, Any]) -> Settings:

@@ -45,7 +45,7 @@ def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
                 except ValueError:
                     raise StreamregError(f"--{name} must be a number, not {value!r}") from None
         if name.startswith("no_"):
-            keywords[name[3:]] = not value
+            keywords |= {name[3:]: False} if value else {}
         elif value is not None and value != [] and name not in ("json", "source", "target", "model_file"):
             keywords[name] = value
     return keywords
@@ -82,6 +82,7 @@ def _root(
     "streamreg fit 'trips/*.parquet' --target fare --out fare.model",
     "streamreg fit flights.csv --target late --model logistic -x distance -c month",
     "streamreg fit events.jsonl --follow --target y --id key --predictions - --serve 9108",
+    "streamreg fit today.csv --init history.model --out live.model --resume",
 )
 def fit(
     source: o.Sources,
@@ -110,6 +111,7 @@ def fit(
     no_reference: o.NoReference = False,
     out: o.Out = None,
     overwrite: o.Overwrite = False,
+    init: o.Init = None,
     resume: o.Resume = False,
     overlap: o.Overlap = None,
     checkpoint_every: o.CheckpointEvery = None,

@@ -98,7 +98,7 @@ class Job:
 
 @dataclass
 class Settings:
-    """The keywords that define a model, as they were given and then put in one form. Resuming must repeat them."""
+    """The keywords that define a model, as they were given and then put in one form. A resumed run keeps them."""
 
     command: str
     target: Any = None

@@ -13,16 +13,15 @@ from streamreg.engine.ordered.finishing import finish_reference
 from streamreg.engine.ordered.hindsight import Hindsight, foresee_labels, tell_if_too_late
 from streamreg.engine.ordered.learning import Learning
 from streamreg.engine.ordered.reporting import Report, Reporter, Watchers
-from streamreg.engine.ordered.resuming import earlier_state
 from streamreg.engine.ordered.saving import Saving
 from streamreg.engine.ordered.signals import StopSignal
+from streamreg.engine.ordered.starting import Start
 from streamreg.engine.ordered.type_check import TypeCheck
 from streamreg.engine.reader import Arrival, Reader
-from streamreg.engine.settings import Job, Settings
+from streamreg.engine.settings import Job
 from streamreg.engine.state import Epochs, State
 from streamreg.features.encoder import Encoder
 from streamreg.features.naming import check_bases
-from streamreg.online.weights import check_options
 from streamreg.sources.base import Piece
 from streamreg.sources.position import Position
 
@@ -32,9 +31,8 @@ class Loop:
 
     learning: Learning
 
-    def __init__(self, reader: Reader, settings: Settings, job: Job, gives_reports: bool) -> None:
-        check_options(settings.lr, settings.l1, settings.l2, settings.batch_size)
-        self.reader, self.settings, self.job, self.schema = reader, settings, job, settings.schema()
+    def __init__(self, reader: Reader, start: Start, job: Job, gives_reports: bool) -> None:
+        self.reader, self.start, self.job = reader, start, job
         self.watchers = Watchers(reports=deque() if gives_reports else None)
         self.signal = StopSignal()
         self._type_check: TypeCheck | None = None
@@ -85,13 +83,15 @@ class Loop:
             raise StreamregError("--epochs needs a source that can be read again, such as a file or a table")
         paths = {"--out": job.out, "--predictions": job.predictions, "--log": job.log}
         outputs.check(paths, source, job.overwrite or job.resume, (self.reader.reading.kafka_config,))
+        self.start.check_outputs(paths)
         if job.out is not None:
             stack.enter_context(atomic.lock(job.out))
+        self.start.open()
         # Each of these imports takes longer than a small fit.
         if source.is_feed:
             from streamreg.engine.ordered.warm_up import warm_up
 
-            warm_up(self.settings)
+            warm_up(self.start.settings)
         if job.progress:
             from streamreg.monitor.terminal import Progress
 
@@ -105,19 +105,16 @@ class Loop:
 
     def _start(self) -> None:
         is_feed = self.reader.source.is_feed
-        state = earlier_state(self.job, self.settings, self.reader)
+        state = self.start.resumed_state(self.reader)
         resumed = state is not None
         if state is None:
-            # The header of a stream of predictions cannot be rewritten for a class that comes late.
-            is_final = self.job.predictions is not None and outputs.is_stream(self.job.predictions)
-            encoder = self.reader.first_look(self.schema, self.signal.has_come, every_class=is_final)
-            state = State.for_learning(self.settings, encoder)
+            state = self.start.new_state(self.reader, self.signal.has_come)
         state.live = is_feed
-        if is_feed and not (resumed or self.schema.needs_rows):
-            self._type_check = TypeCheck(self.settings)
+        if is_feed and not (resumed or state.origin or state.settings.schema().needs_rows):
+            self._type_check = TypeCheck(state.settings)
         if is_feed and not resumed:
             self._hindsight = Hindsight(state)
-        elif self.settings.id and self.reader.source.rewindable and not resumed:
+        elif state.settings.id and self.reader.source.rewindable and not resumed:
             foresee_labels(self.reader, state, self.signal.has_come)
         self.learning = Learning(state, lambda alerts: self.reporter.report(alerts), self.reader.scheduler.threads)
         self.learning.gives_probabilities = self.job.predictions is not None
@@ -204,7 +201,7 @@ class Loop:
         """If the types were guessed wrong, learn the same pieces into a new state. Their answers have been given."""
         if (schema := check.better_schema(self.state.encoder.schema)) is None:
             return
-        state = State.for_learning(self.settings, Encoder(schema))
+        state = State.for_learning(self.state.settings, Encoder(schema))
         if self._hindsight is not None:
             self._hindsight.schema = schema
         self._learn_again(state, learned)
@@ -221,7 +218,7 @@ class Loop:
 
     def _correct(self) -> None:
         if self._hindsight is not None and (state := self._hindsight.better_start(self.state)) is not None:
-            self._learn_again(state, self._hindsight.pieces)
+            self._learn_again(self.start.again(state), self._hindsight.pieces)
 
     def _learn_again(self, state: State, learned: list[Piece]) -> None:
         state.live, state.outputs = True, self.state.outputs

@@ -1,35 +1,37 @@
 """The state that `--resume` goes on from."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from streamreg.core.errors import StreamregError
-from streamreg.engine import checkpoint
+from streamreg.engine import checkpoint, inheriting
 from streamreg.engine.decoding import Purpose
 from streamreg.engine.reader import Reader
-from streamreg.engine.settings import Job, Settings
+from streamreg.engine.settings import Job, as_list
 from streamreg.engine.state import State
 from streamreg.features import sentinels
 from streamreg.features.encoder import Encoder
 
 
-def earlier_state(job: Job, settings: Settings, reader: Reader) -> State | None:
-    """None if the run is to start afresh."""
+def resumable_checkpoint(job: Job, given: Mapping[str, Any]) -> State | None:
+    """None if there is none. Each setting that was `given` must be the checkpoint's."""
     path = job.out
     if not (job.resume and path is not None and os.path.exists(path) and os.path.getsize(path)):
         return None
     state = checkpoint.load(path)
     if state.online is None:
-        raise StreamregError(f"{path} was solved, so it has no learner to resume; add rows with merge")
-    _add_na(state, settings.na)
-    usual = state.usual_learner_name
-    before, now = (replace(given, model=given.model or usual) for given in (state.settings, settings))
-    if difference := before.difference(now):
-        raise StreamregError(f"{path} was fitted with another {difference}; repeat its settings to resume it")
-    if job.overlap is None and _can_mend_half_line(state, reader):
-        return None
+        raise StreamregError(
+            f"{path} was solved, so it has no learner to resume; start one with --init, or add rows with merge"
+        )
+    _add_na(state, as_list(given.get("na")))
+    if difference := inheriting.difference(state, inheriting.settings_over(state, given)):
+        raise StreamregError(
+            f"{path} was fitted with another {difference}; leave that out to resume it, or start anew with --init"
+        )
     return state
 
 
@@ -57,7 +59,7 @@ def _is_ordinary(word: str, encoder: Encoder) -> bool:
     return sentinels.span_of(np.full(8, number)) is not None  # which leaves codes out
 
 
-def _can_mend_half_line(state: State, reader: Reader) -> bool:
+def can_mend_half_line(state: State, reader: Reader) -> bool:
     """A row cannot be unlearned. But a first run can be done again, if its files are there and it wrote no other."""
     is_first_run = not state.ledger.settled and state.ledger.rows == state.tally.read
     if not is_first_run or state.outputs or not reader.source.is_stored:
