@@ -202,7 +202,10 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return summary.summarise(self._state, self._state.solved())
+        figures = summary.summarise(self._state, self._state.solved())
+        if "groups" in figures and self._state.tally.used:
+            figures["groups"]["table"] = group_summary.table_of(self._state).records()
+        return figures
 
     def _report(self, every_term: bool) -> tuple[dict[str, Any], Solution | None, int]:
         return summary.for_terminal(self._state, every_term)

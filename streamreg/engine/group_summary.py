@@ -7,7 +7,7 @@ import numpy as np
 from streamreg.core.errors import StreamregError
 from streamreg.core.groupwise import Groupwise
 from streamreg.engine.state import State
-from streamreg.exact.groups.results import GroupFits
+from streamreg.exact.solution import Solution
 from streamreg.features.groups import Groups
 from streamreg.model.group_table import GroupTable, exact_table, group_table
 
@@ -21,20 +21,17 @@ def worst_groups(groups: Groups, rows: np.ndarray, losses: np.ndarray) -> list[d
     return [{"group": name, "rows": round(count), "loss": loss} for name, count, loss in figures]
 
 
-def exact_groups(state: State, fits: GroupFits | None = None) -> dict[str, Any]:
-    """Of the groups' exact fits, on the rows that they were fitted to. Empty if there are none."""
-    if fits is None and (solution := state.solved()) is not None:
-        fits = solution.groups
-    if fits is None or (groups := state.encoder.groups) is None:
-        return {}
-    return {
-        "column": groups.column,
-        "count": len(fits.rows),
-        "pooled": int(np.count_nonzero(~fits.weights.own)),
-        "separated": int(np.count_nonzero(fits.separation)),
+def summarise(state: State, solution: Solution | None) -> dict[str, Any]:
+    """Under `reference` are the figures of the groups' exact fits, on the rows that they were fitted to."""
+    groups, fits = state.encoder.groups, None if solution is None else solution.groups
+    assert groups is not None
+    reference = fits and {
         "loss": fits.overall_loss,
         "worst": worst_groups(groups, fits.rows, fits.loss),
+        "pooled": int(np.count_nonzero(~fits.weights.own)),
+        "separated": int(np.count_nonzero(fits.separation)),
     }
+    return {"column": groups.column, "count": len(groups), "reference": reference}
 
 
 def table_of(state: State, weights: str | None = None) -> GroupTable:

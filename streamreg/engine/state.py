@@ -10,6 +10,7 @@ import numpy as np
 from streamreg import families
 from streamreg.core.classwise import Classes, Classwise, Fitted
 from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
 from streamreg.engine.ledger import Ledger
@@ -249,7 +250,10 @@ class State:
 
     def rival_weights(self) -> Any:
         """For the check of a reference that is only approximate: weights of the kind that it takes, or None."""
-        return None if self.online is None or self.family.is_quadratic else self.online_weights()
+        if self.online is None or self.family.is_quadratic:
+            return None
+        weights = self.online_weights()
+        return weights.pooled if isinstance(weights, Groupwise) else weights
 
     def default_weights(self) -> WeightsSource:
         """Data that ended predicts with its reference. Otherwise, that must have done as well on later rows."""
@@ -259,7 +263,7 @@ class State:
         if not (is_whole or self.online.holdout.favours_reference(self.online.metrics.rows)):
             return "online"
         solution = self.solved()
-        if solution is None or solution.unreliable:
+        if solution is None or (solution.groups is None if self.settings.by else solution.unreliable):
             return "online"
         return "reference" if is_whole or not self.is_spoiled(solution) else "online"
 
@@ -268,7 +272,7 @@ class State:
         if self.online is None or self.online.holdout.reference is None or solution is None:
             return False
         earlier = self.online.holdout.reference, self.online.holdout.previous_reference
-        return self.online.spoilage.is_spoiled(solution.linear, self.online_weights(), earlier)
+        return self.online.spoilage.is_spoiled(self._weights_of(solution), self.online_weights(), earlier)
 
     def constant(self) -> Any:
         """The best constant prediction for the rows that were learned, at an exposure of 1, or each class's share."""
@@ -300,9 +304,10 @@ class State:
             return Model(self.encoder.copy(), self.family, self.online_weights(), "online")
         if (solution := self.solved()) is None:
             raise StreamregError("this model has no reference; use --weights online")
-        return Model(
-            self.encoder.copy(), self.family, solution.weights if self.settings.by else solution.linear, "reference"
-        )
+        return Model(self.encoder.copy(), self.family, self._weights_of(solution), "reference")
+
+    def _weights_of(self, solution: Solution) -> Any:
+        return solution.weights if self.settings.by else solution.linear
 
     def without_rows(self) -> "State":
         """For the file of a run that ended. Only rows that wait for labels stay."""

@@ -11,6 +11,7 @@ from streamreg.core.classwise import INTERCEPT, Classwise, Fitted, class_term
 from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term, Terms, every_term
+from streamreg.engine import group_summary
 from streamreg.engine.state import State
 from streamreg.exact.softmax.report import SoftmaxSolution
 from streamreg.exact.solution import Solution
@@ -42,7 +43,12 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
     if state.online is not None:
         weights = state.online_weights()
         in_sample = math.nan  # the moments hold no loss but the MSE
-        if state.reference and state.tally.used and state.family.scores.metric == "mse" and isinstance(weights, Linear):
+        if (
+            state.reference
+            and state.tally.used
+            and state.family.scores.metric == "mse"
+            and not isinstance(weights, Classwise)
+        ):
             in_sample = state.reference.mse(weights)
         if isinstance(weights, Groupwise):
             weights = weights.pooled
@@ -66,6 +72,8 @@ def summarise(state: State, solution: Solution | None, terms: Terms | None = Non
         "skipped_examples": state.tally.examples,
         "notes": _notes(state) + _hints(state) + _rare_classes_note(solution),
     }
+    if schema.by:
+        summary["groups"] = group_summary.summarise(state, solution)
     if absorbed := encoder.absorbed():
         summary["fixed_effects"] = absorbed
     return words.finite(summary)
@@ -112,7 +120,10 @@ def for_terminal(state: State, lists_all: bool) -> tuple[dict[str, Any], Solutio
     unlisted = encoder.table_terms().size - terms.size
     if state.family.is_multiclass:
         unlisted *= len(state.class_names) - (getattr(solution, "base", None) is not None)
-    return summarise(state, solution, terms), solution and solution.only(terms.names()), unlisted
+    summary = summarise(state, solution, terms)
+    if state.settings.by and state.tally.used:
+        summary["groups"]["lines"] = group_summary.table_of(state).lines(None if lists_all else _WORST_GROUPS)
+    return summary, solution and solution.only(terms.names()), unlisted
 
 
 def _reference(solution: Solution, terms: Terms) -> dict[str, Any]:

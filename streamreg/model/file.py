@@ -27,7 +27,7 @@ def write(path: PathLike, model: Document, checkpoint: Document) -> None:
     def to_json(value: np.ndarray | np.generic) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        arrays.append(np.ascontiguousarray(value))
+        arrays.append(value)  # a strided one is copied only as it is written
         return {"array": len(arrays) - 1}
 
     document = {"streamreg_format": FORMAT, "written_by": VERSION, "model": model, "checkpoint": checkpoint}
@@ -40,7 +40,7 @@ def write(path: PathLike, model: Document, checkpoint: Document) -> None:
         archive.writestr("model.json", text)
         for k, array in enumerate(arrays):
             with archive.open(f"arrays/{k}.npy", "w", force_zip64=array.nbytes > 1 << 30) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, np.ascontiguousarray(array), allow_pickle=False)
 
 
 def _stored_size(array: np.ndarray) -> int:

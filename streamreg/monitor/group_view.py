@@ -9,22 +9,22 @@ from streamreg.monitor.words import number
 _SHOWN_WORST = 5
 
 
-def worst_line(groups: Mapping[str, Any]) -> str:
+def worst_line(groups: Mapping[str, Any], opening: str = "The") -> str:
     worst = groups["worst"][:_SHOWN_WORST]
     parts = [f"{excerpt(each['group'])} {number(each['loss'], 4)} ({each['rows']:,} rows)" for each in worst]
-    return f"The worst groups of {groups['column']}: {', '.join(parts) or 'none is known to the model'}"
+    return f"{opening} worst groups of {groups['column']}: {', '.join(parts) or 'none is known to the model'}"
 
 
 def exact_lines(groups: Mapping[str, Any], label: str) -> list[str]:
     """`label` names the loss."""
+    if not (fits := groups["reference"]):
+        return []
     lines = [
-        f"In-sample, with an exact fit for each of {groups['count']:,} groups: {label} {number(groups['loss'])}",
-        worst_line(groups),
+        f"In-sample, with an exact fit for each of {groups['count']:,} group(s): {label} {number(fits['loss'])}",
+        worst_line({**groups, **fits}, "In-sample, the"),
     ]
-    if groups["pooled"]:
-        lines.append(
-            f"{groups['pooled']:,} group(s) have too few rows to beat the pooled model, which predicts for them"
-        )
-    if groups["separated"]:
-        lines.append(f"Separation in {groups['separated']:,} group(s), whose coefficients mean nothing; add --l2")
+    if fits["pooled"]:
+        lines.append(f"The pooled fit predicts for {fits['pooled']:,} group(s) whose rows are too few for a better one")
+    if fits["separated"]:
+        lines.append(f"Separation in {fits['separated']:,} group(s), whose coefficients mean nothing; add --l2")
     return lines

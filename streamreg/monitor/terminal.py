@@ -13,7 +13,7 @@ from rich.text import Text
 
 from streamreg import families
 from streamreg.core.errors import printable
-from streamreg.monitor import words
+from streamreg.monitor import group_view, words
 from streamreg.monitor.alerts import Alert
 from streamreg.monitor.words import number
 
@@ -169,6 +169,11 @@ def print_summary(
     if online:
         to.print(table(*words.scores(summary)))
         to.print()
+    if groups := summary.get("groups"):
+        label = families.BY_NAME[reference["model"]].scores.label if reference else ""
+        for line in [*groups.get("lines", []), "", *group_view.exact_lines(groups, label), ""]:
+            say(to, line)
+        say(to, "The pooled model, of all groups together", "bold")
     header, rows = _coefficients(summary, inference)
     most = len(rows) if every_term else words.shown_terms(has_online=bool(online))
     to.print(table(header, rows[:most]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamreg.core.errors import StreamregError
 from streamreg.engine.decoding import Purpose
+from streamreg.engine.parallel.grouped import finish_groups
 from streamreg.engine.parallel.summing import Passes
 from streamreg.engine.reader import Reader
 from streamreg.engine.state import State
@@ -33,6 +34,7 @@ def finish_reference(state: State, reader: Reader) -> None:
             state.solution = reference.refine(terms, rival, read)
             state.notes["passes"] = "A check on real rows found the one-pass reference off, so it took further passes"
     reference.forget_rows()
+    finish_groups(state, reader)
 
 
 def _aged_pass(state: State, reader: Reader, reweigh: Reweigh) -> tuple[Accumulator, np.ndarray]:

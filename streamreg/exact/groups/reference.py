@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +42,12 @@ class GroupedReference(Reference):
         made.groups = copy.deepcopy(self.groups)
         return made
 
-    def finish(self, terms: list[Term], rival: Linear | Groupwise | None) -> Solution:
-        solution = super().finish(terms, rival.pooled if isinstance(rival, Groupwise) else rival)
+    def weights_now(self, terms: list[Term]) -> Any:
+        """None unless the groups have fits: the pooled one must not be judged in their place."""
+        return None if self.groups is None else self.finish(terms, None).weights
+
+    def finish(self, terms: list[Term], rival: Linear | None) -> Solution:
+        solution = super().finish(terms, rival)
         if self.groups is not None and len(self.groups):
             solution.groups = fits.least_squares(self.groups, terms, solution)
         return solution
