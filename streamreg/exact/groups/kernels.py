@@ -4,15 +4,24 @@ import math
 
 import numpy as np
 
-from streamreg.core.jit import helper, kernel
-from streamreg.core.simd import floats_at, shift
+from streamreg.core.jit import helper, inline, kernel
+from streamreg.core.simd import WIDTH, Pointer, floats_at, load, prefetch, put, shift, splat
 from streamreg.exact import accumulate, dd
 from streamreg.exact.accumulate import DENSE, LEAST_EXPONENT, TARGET
+
+_AHEAD = 4  # rows
+_MOST_FETCHED = 256  # numbers; the processor finds a longer run by itself
 
 
 @helper
 def _make_room(sums: np.ndarray, table: np.ndarray, size: int, exponents: np.ndarray, term: int, x: float) -> None:
     accumulate._cover(sums, table, size, exponents, term, math.frexp(x)[1])
+
+
+@inline
+def _fetch(cells: Pointer, first: int, count: int) -> None:
+    for k in range(0, min(count, _MOST_FETCHED) + WIDTH, WIDTH):
+        prefetch(cells, first + k)
 
 
 @kernel
@@ -36,12 +45,19 @@ def add_rows(
 ) -> None:
     """`accumulate`, a row at a time. Its tiles pay only for dozens of rows, and a chunk may have one for each group."""
     dense, low = exponents.shape[1], sums.shape[2]
-    memory, active = np.zeros(2 * dense), np.empty(len(gappy) + len(slots), np.int64)
+    pairs, pitch = accumulate.start(dense), accumulate.start(dense) + WIDTH
+    memory, active = np.zeros(2 * dense + 2 * pitch + WIDTH), np.empty(len(gappy) + len(slots), np.int64)
     row, slab = floats_at(memory.ctypes.data), floats_at(sums.ctypes.data)
+    products = shift(row, 2 * dense + WIDTH)
     for r in range(len(groups)):
         group = groups[r]
         if group < 0:
             continue
+        coming = max(groups[min(r + _AHEAD, len(groups) - 1)], 0)  # waiting for memory would take most of the time
+        _fetch(slab, 2 * low * coming, pairs)
+        _fetch(slab, 2 * low * coming + low, pairs)
+        _fetch(floats_at(exponents.ctypes.data), dense * coming, dense)
+        prefetch(floats_at(rows.ctypes.data), coming)
         rows[group] += counts[r]
         for j in range(dense):
             x = floats_at(addresses[j - DENSE])[r * stride] if j >= DENSE else targets[r] if j == TARGET else 1.0
@@ -51,8 +67,12 @@ def add_rows(
                 _make_room(sums[group], table, size, exponents[group], j, x)
             row[j] = x * shrinks[exponents[group, j] - LEAST_EXPONENT]
         cells = shift(slab, 2 * low * group)
-        for j in range(dense):
-            dd.add_multiple(shift(cells, accumulate.start(j)), low, row, dense, j + 1, row[j], 0.0)
+        for j in range(dense):  # in whole vectors: what runs past a row of the triangle, the next overwrites
+            for k in range(0, j + 1, WIDTH):
+                high, rest = dd.times(splat(row[j]), 0.0, load(row, k), 0.0)
+                put(products, accumulate.start(j) + k, high)
+                put(products, pitch + accumulate.start(j) + k, rest)
+        dd.add_multiple(cells, low, products, pitch, pairs, 1.0, 0.0)
         count = 0
         for j in gappy:
             if not abs(floats_at(addresses[j])[r * stride]) < np.inf:
