@@ -9,7 +9,8 @@ import pytest
 
 import streamreg as sr
 from streamreg.core import limits
-from streamreg.online import slabs
+from streamreg.online import fields, slabs
+from streamreg.online.weights import Weights
 
 
 def fleet(groups: int, rows: int, spread: float = 1.0) -> pd.DataFrame:
@@ -22,7 +23,7 @@ def fleet(groups: int, rows: int, spread: float = 1.0) -> pd.DataFrame:
 
 def answers(tmp_path: Path, rows: object, **options: object) -> tuple[sr.Run, pd.DataFrame]:
     run = sr.fit(rows, "y", predictions=tmp_path / "p.csv", overwrite=True, **options)
-    return run, pd.read_csv(tmp_path / "p.csv", float_precision="round_trip")
+    return run, pd.read_csv(tmp_path / "p.csv")
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +46,13 @@ def test_a_fixed_rate_takes_the_textbook_step_in_each_group(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"l1": 0.01, "l2": 0.01}, {"batch_size": 7}, {"lr": 0.05, "batch_size": 7}])
-def test_a_group_learns_as_its_rows_would_alone(options):
+def test_a_group_learns_as_its_rows_would_alone(options, monkeypatch):
+    def start_sparing(weights, *settings):
+        start(weights, *settings)
+        weights.head[fields.IS_SPARING] = 1
+
+    start = Weights.__init__
+    monkeypatch.setattr(Weights, "__init__", start_sparing)
     rows = fleet(6, 1500).assign(c=np.resize(list("uvw"), 1500))
     rows.loc[100::17, "b"] = np.nan
     alone = rows[rows.g == "s5"]

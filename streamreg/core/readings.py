@@ -9,10 +9,16 @@ FIELDS = 4
 
 
 class Readings(NamedTuple):
-    places: np.ndarray  # for each row of a block, its place in `values`, or -1
+    counts: np.ndarray  # for each row of a block, its number among its group's labelled rows, or 0
+    places: np.ndarray  # and its place in `values`, or -1
     values: np.ndarray  # (places, FIELDS, dense columns), for the learner to fill
 
     @classmethod
-    def after(cls, is_wanted: np.ndarray, width: int) -> "Readings":
-        places = np.where(is_wanted, np.cumsum(is_wanted) - 1, -1)
-        return cls(places, np.zeros((np.count_nonzero(is_wanted), FIELDS, width)))
+    def every(cls, rows: int, counts: np.ndarray, width: int) -> "Readings":
+        """One for each so many rows of a group."""
+        wanted, places = np.flatnonzero((counts > 0) & (counts // rows * rows == counts)), np.full(len(counts), -1)
+        places[wanted] = np.arange(len(wanted))
+        return cls(counts, places, np.zeros((len(wanted), FIELDS, width)))
+
+    def part(self, start: int, end: int) -> "Readings":
+        return Readings(self.counts[start:end], self.places[start:end], self.values)

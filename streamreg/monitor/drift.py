@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamreg.core.jit import inline, kernel
-from streamreg.core.simd import smaller
+from streamreg.core.simd import Pointer, floats_at, smaller
 
 TICK = 128
 MEMORY = 16  # ticks, so that a change is flagged within 2,048 rows of its first sign or not at all
@@ -38,7 +38,7 @@ def _level_share(ticks: float, score: float) -> float:
 
 
 @inline
-def _deviation(state: np.ndarray, level: float, cap: float, tick: int) -> float:
+def _deviation(state: Pointer, level: float, cap: float, tick: int) -> float:
     """How much a tick's mean error may vary without a change, as a share of the level."""
     usual = math.sqrt(max(state[ROW_SPREAD] / tick, state[TICK_SPREAD]))
     # Errors may be rare or come in runs, so a few rows at the cap are within one deviation.
@@ -49,7 +49,7 @@ def _deviation(state: np.ndarray, level: float, cap: float, tick: int) -> float:
 
 
 @inline
-def _score(state: np.ndarray, cap: float, target_size: float, tick: int) -> float:
+def _score(state: Pointer, cap: float, target_size: float, tick: int) -> float:
     """Judge a finished tick, and learn from it."""
     ticks, mean = state[TICKS], state[ERROR_SUM] / tick
     if state[TARGET_SIZE]:
@@ -75,25 +75,26 @@ def _score(state: np.ndarray, cap: float, target_size: float, tick: int) -> floa
 
 
 @inline
-def _cap(state: np.ndarray, of_classes: bool) -> float:
+def _cap(state: Pointer, of_classes: bool) -> float:
     if of_classes:
         return 1.2
     return 4 * state[LEVEL] if state[TICKS] else 1e150
 
 
-@kernel
+@inline
 def scan(
-    state: np.ndarray,
-    scores: np.ndarray,
-    targets: np.ndarray,
-    predictions: np.ndarray,
+    state: Pointer,
+    scores: Pointer,
+    targets: Pointer,
+    predictions: Pointer,
     start: int,
+    rows: int,
     of_classes: bool,
     tick: int,
 ) -> int:
     """Score ticks from row `start` on. Returns the row after a tick that could raise an alarm, or -1."""
-    while start < len(targets):
-        end, cap = min(start + tick - int(state[ROWS]), len(targets)), _cap(state, of_classes)
+    while start < rows:
+        end, cap = min(start + tick - int(state[ROWS]), rows), _cap(state, of_classes)
         total, squares, uncapped = state[ERROR_SUM], state[ERROR_SQUARES], state[UNCAPPED_SQUARES]
         repeats, last = state[REPEATS], state[LAST_TARGET]
         for i in range(start, end):
@@ -115,10 +116,27 @@ def scan(
             for k in range(MEMORY - 1):
                 scores[k] = scores[k + 1]
                 excess = max(excess + scores[k] - ALLOWANCE, 0.0)
-            scores[-1] = _score(state, cap, abs(last), tick)
+            scores[MEMORY - 1] = _score(state, cap, abs(last), tick)
             if excess > THRESHOLD:
                 return end
     return -1
+
+
+@kernel
+def _scan(
+    state: np.ndarray, scores: np.ndarray, targets: np.ndarray, predictions: np.ndarray, start: int, of_classes: bool
+) -> int:
+    values = floats_at(targets.ctypes.data), floats_at(predictions.ctypes.data)
+    return scan(
+        floats_at(state.ctypes.data),
+        floats_at(scores.ctypes.data),
+        values[0],
+        values[1],
+        start,
+        len(targets),
+        of_classes,
+        TICK,
+    )
 
 
 def page_hinkley(scores: list[float], threshold: float = THRESHOLD) -> bool:
@@ -140,8 +158,9 @@ class Drift:
 
     def add(self, targets: np.ndarray, predictions: np.ndarray) -> list[int]:
         """After how many of these rows each alarm came."""
+        targets, predictions = (np.ascontiguousarray(values, float) for values in (targets, predictions))
         alarms, row = [], 0
-        while (row := scan(self.state, self.scores, targets, predictions, row, self.of_classes, TICK)) >= 0:
+        while (row := _scan(self.state, self.scores, targets, predictions, row, self.of_classes)) >= 0:
             if self.raises_alarm(THRESHOLD):
                 alarms.append(row)
         return alarms

@@ -11,6 +11,7 @@ from streamreg.core.growing import with_rows
 from streamreg.core.jit import kernel
 from streamreg.core.linear import Linear
 from streamreg.core.readings import Readings
+from streamreg.core.simd import floats_at, shift
 from streamreg.core.terms import Term
 from streamreg.families import switch
 from streamreg.families.base import Family
@@ -58,17 +59,19 @@ def _watch(
     scores: np.ndarray,
     earlier: np.ndarray,
     groups: np.ndarray,
-    counts: np.ndarray,
     weights: np.ndarray,
     losses: np.ndarray,
     targets: np.ndarray,
     watched: np.ndarray,
+    counts: np.ndarray,
     places: np.ndarray,
     readings: np.ndarray,
     start: int,
     of_classes: bool,
 ) -> int:
     """Add the rows from `start` on. Returns one that could raise an alarm, or -1."""
+    all_states, all_scores = floats_at(states.ctypes.data), floats_at(scores.ctypes.data)
+    at_targets, at_watched = floats_at(targets.ctypes.data), floats_at(watched.ctypes.data)
     for i in range(start, len(groups)):
         group = groups[i]
         if not counts[i]:
@@ -80,7 +83,8 @@ def _watch(
                 now = readings[places[i], rd.WEIGHT, j]
                 earlier[group, 0, j] = earlier[group, 1, j] if counts[i] > _KEPT_EVERY else now
                 earlier[group, 1, j] = now
-        if drift.scan(states[group], scores[group], targets[i : i + 1], watched[i : i + 1], 0, of_classes, TICK) >= 0:
+        state, own_scores = shift(all_states, group * drift.FIELDS), shift(all_scores, group * drift.MEMORY)
+        if drift.scan(state, own_scores, at_targets, at_watched, i, i + 1, of_classes, TICK) >= 0:
             return i
     return -1
 
@@ -94,7 +98,6 @@ class GroupMonitor:
         self.tested = 0  # how many groups have had rows enough for a tick
         self.sums, self.states, self.scores = (np.zeros((0, size)) for size in (SUMS, drift.FIELDS, drift.MEMORY))
         self.earlier = np.zeros((0, 2, 0))
-        self._counts = np.empty(0, np.int64)  # for the block in hand
 
     def reserve(self, count: int, width: int) -> None:
         self.count = max(count, self.count)
@@ -104,12 +107,12 @@ class GroupMonitor:
             self.earlier = np.pad(self.earlier, [(0, 0), (0, 0), (0, width - self.earlier.shape[2])])
 
     def expect(self, block: Block) -> Readings:
-        """What the learners are to read while they learn the block. `add` must follow."""
+        """What the learners are to read while they learn the block. `add` must follow, for all its rows."""
         assert block.groups is not None
         self.reserve(int(block.groups.max(initial=-1)) + 1, block.width)
-        self._counts = np.zeros(len(block), np.int64)
-        _count(self.sums, block.groups, block.target, self._counts)
-        return Readings.after((self._counts > 0) & (self._counts % TICK == 0), block.width)
+        counts = np.zeros(len(block), np.int64)
+        _count(self.sums, block.groups, block.target, counts)
+        return Readings.every(TICK, counts, block.width)
 
     def add(
         self, block: Block, predictions: np.ndarray, targets: np.ndarray, watched: np.ndarray, readings: Readings
@@ -118,8 +121,8 @@ class GroupMonitor:
         assert block.groups is not None
         losses = switch.losses(self.family, block.target, predictions)[0]
         tables = self.sums, self.states, self.scores, self.earlier
-        rows = block.groups, self._counts, block.row_weights(), losses, targets, watched
-        first_ticks, labelled = np.flatnonzero(self._counts == TICK), np.flatnonzero(self._counts)
+        rows = block.groups, block.row_weights(), losses, np.ascontiguousarray(targets), watched
+        first_ticks, labelled = np.flatnonzero(readings.counts == TICK), np.flatnonzero(readings.counts)
         alarms, row, of_classes = [], -1, self.family.has_classes
         while (row := _watch(*tables, *rows, *readings, row + 1, of_classes)) >= 0:
             group, tested = int(block.groups[row]), self.tested + int(first_ticks.searchsorted(row))

@@ -56,8 +56,9 @@ FAMILY, PARAMETER, HAS_RESIDUALS, ROBUST_THRESHOLD, GAIN = range(SETTINGS, SETTI
 LR, L1, L2, LOG_KEEP, BATCH, INTERCEPT, SCALED, RAW_PENALTY, HORIZON = range(SETTINGS + 5, SETTINGS + 14)
 # (HORIZON is a delay that the user gave, or 0)
 IS_LOG_LINK, LOSS_GAIN = range(SETTINGS + 14, SETTINGS + 16)  # the latter is 0 but for a quantile
+IS_SPARING = SETTINGS + 16  # whether it refreshes less often while it is young, as each of many groups does
 # and the running scalars.
-RUNNING = SETTINGS + 16
+RUNNING = SETTINGS + 17
 (
     ROWS,
     AGE,  # of the base: its rows, or fewer once a lasting change has outdated them

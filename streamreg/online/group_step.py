@@ -7,7 +7,7 @@ import numpy as np
 from streamreg.core import forecasts as fc
 from streamreg.core import readings as rd
 from streamreg.core.jit import helper, inline, kernel
-from streamreg.core.simd import WIDTH, Pointer, clamp, floats_at, int64s_at, never_inline, shift
+from streamreg.core.simd import WIDTH, Pointer, clamp, floats_at, int64s_at, never_inline, prefetch, shift
 from streamreg.families import switch
 from streamreg.families.base import Key
 from streamreg.online import fields as f
@@ -17,6 +17,7 @@ from streamreg.online.readout import read_auto, read_fixed
 
 PREDICTED, WATCHED, AHEAD = range(3)  # what a learner gives for each row, as in `Weights.learn`
 _ORIGIN = 3
+_FETCH_AHEAD = 2  # rows
 
 # A contest of a group's learner with the pooled one has running means of the loss that it saved, of the size of
 # that difference, and of the lesser loss.
@@ -46,6 +47,14 @@ def _take_reading(call: np.ndarray, reading: np.ndarray) -> None:
         reading[rd.MEAN, j], reading[rd.RECENT_MEAN, j] = columns[f.CENTRE * padded + j], columns[f.RECENT * padded + j]
 
 
+@inline
+def _fetch_row(rows: np.ndarray, i: int) -> None:
+    """A group's rows lie scattered over the columns."""
+    for j in range(rows[f.WIDTH_OF]):
+        prefetch(floats_at(int64s_at(rows[f.AT_ADDRESSES])[j]), i * rows[f.STRIDE])
+    prefetch(floats_at(rows[f.AT_TARGET]), i)
+
+
 @kernel
 def run_members(
     rows: np.ndarray,
@@ -63,7 +72,8 @@ def run_members(
     """
     one, scalars = room_for_row(rows), np.zeros(_ORIGIN + 1)
     at_scalars = np.int64(scalars.ctypes.data)
-    for i in order:
+    for k, i in enumerate(order):
+        _fetch_row(rows, order[min(k + _FETCH_AHEAD, len(order) - 1)])
         member = members[i]
         if member < 0:
             continue
@@ -83,8 +93,8 @@ def run_members(
         if one[f.DIVERGED_AT] >= 0:
             rows[f.DIVERGED_AT] = i
             return
-        out[PREDICTED, i] = np.nan if is_blank and section == fc.OWN else scalars[PREDICTED]
-        out[WATCHED, i], out[AHEAD, i] = scalars[WATCHED], scalars[AHEAD]
+        out[i, PREDICTED] = np.nan if is_blank and section == fc.OWN else scalars[PREDICTED]
+        out[i, WATCHED], out[i, AHEAD] = scalars[WATCHED], scalars[AHEAD]
         if places[i] >= 0:
             _take_reading(one, readings[places[i]])
 
@@ -124,16 +134,18 @@ def choose(
     rows: np.ndarray,
     family: Key,
     groups: np.ndarray,
-    pooled: np.ndarray,
     own: np.ndarray,
     state: np.ndarray,
     run: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Give each row the prediction of the learner that has done better on its group, and then judge both."""
+    """Give each row the prediction of the learner that has done better on its group, and then judge both.
+
+    `out` and the outputs of `rows` come filled by the pooled learner.
+    """
     table = floats_at(rows[f.AT_FORECASTS])
     for i, group in enumerate(groups):
-        of_pooled, of_own = pooled[PREDICTED, i], own[PREDICTED, i]
+        of_pooled, of_own = out[i], own[i, PREDICTED]
         out[i] = of_own if group >= 0 and state[group, STREAM + IS_WON] else of_pooled
         if rows[f.AT_FORECASTS]:
             origin = int64s_at(rows[f.AT_ORIGINS])[i]
@@ -149,11 +161,15 @@ def choose(
         contests = shift(floats_at(state.ctypes.data), group * FIELDS)
         if rows[f.AT_AHEAD]:
             is_own = contests[STREAM + IS_WON] or contests[LASTING + IS_WON] or contests[HAD_RUN]
-            floats_at(rows[f.AT_AHEAD])[i] = own[AHEAD, i] if is_own else pooled[AHEAD, i]
+            if is_own:
+                floats_at(rows[f.AT_AHEAD])[i] = own[i, AHEAD]
         if not math.isnan(of_own):
             _judge(shift(contests, STREAM), w, _loss(family, y, of_pooled), _loss(family, y, of_own))
-        if not math.isnan(own[PREDICTED, i]):
-            pooled_loss, own_loss = _loss(family, y, pooled[WATCHED, i]), _loss(family, y, own[PREDICTED, i])
+        if not math.isnan(own[i, PREDICTED]):
+            pooled_loss, own_loss = (
+                _loss(family, y, floats_at(rows[f.AT_WATCHED])[i]),
+                _loss(family, y, own[i, PREDICTED]),
+            )
             _judge(shift(contests, LASTING), w, pooled_loss, own_loss)
         _follow_run(contests, int64s_at(run.ctypes.data), group)
 

@@ -21,11 +21,18 @@ from streamreg.online.weights import Weights
 _OF_THE_POOLED = frozenset(["family", "rows", "width", "levels", "scales", "unlearned_slots", "linear"])
 
 
+def _unread(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The places and values of no readings."""
+    return np.full(len(block), -1), np.empty((0, 0, 0))
+
+
 class GroupedWeights:
     """It has the methods of `Weights`. Those that read one learner read the pooled one."""
 
     def __init__(self, blank: Weights) -> None:
         self.pooled, self.members = blank, Slabs(copy.copy(blank))
+        self.members.blank.head[f.IS_SPARING] = 1
+        self._guide = copy.copy(blank)  # it learns nothing, and only describes blocks to the groups' learners
         self.contests = np.zeros((0, g.FIELDS))  # with spare rows
         self.run = np.zeros(3, np.int64)
 
@@ -38,43 +45,55 @@ class GroupedWeights:
         self.members.reserve(groups, self.pooled, zeroed)
         self.contests = with_rows(self.contests, groups)
 
+    def learn_own(self, block: Block, late: LateLabels | None = None, readings: Readings | None = None) -> np.ndarray:
+        """Run each row on its group's learner. Returns a row of results for each, which `learn` takes.
+
+        They need nothing of the pooled learner. So each group runs all its rows of a block together, while its
+        learner is in cache, however often the pooled one pauses for a report.
+        """
+        assert block.groups is not None
+        own, guide = np.full((len(block), 3), np.nan), self._guide
+        guide.started = list(self.pooled.started)
+        self.pooled.reserve(block.width, block.layout.slot_count, 0, block.layout.zeroed)
+        self.pooled.reserve_typical(len(block.slots))
+        self.reserve(int(block.groups.max(initial=-1)) + 1, block.layout.zeroed)
+        order = np.argsort(block.groups.astype(np.uint16), kind="stable")  # 16 bits sort in linear time
+        places, values = _unread(block) if readings is None else (readings.places, readings.values)
+        with guide.pointed_at(block, None, own, late):
+            g.run_members(guide.call, self.members.calls, block.groups, order, fc.OWN, own, places, values)
+        if (row := guide.call[f.DIVERGED_AT]) >= 0:
+            raise StreamregError(f"in one group of --by, {self.members.member(int(block.groups[row])).diverged()}")
+        return own
+
     def learn(
         self,
         block: Block,
         watched: np.ndarray | None = None,
         ahead: np.ndarray | None = None,
         late: LateLabels | None = None,
-        readings: Readings | None = None,
+        own: np.ndarray | None = None,
     ) -> np.ndarray:
-        """As `Weights.learn`. `watched` is of each row's own group, and a late label gets what its row was given."""
-        groups = block.groups
-        assert groups is not None
-        pooled, own = np.full((2, 3, len(block)), np.nan)
-        unread = Readings.after(np.zeros(len(block), bool), block.width)
-        pooled_ahead = None if ahead is None else pooled[g.AHEAD]
-        with self.pooled.pointed_at(block, pooled[g.WATCHED], pooled_ahead, late) as predictions:
-            self.reserve(int(groups.max(initial=-1)) + 1, block.layout.zeroed)
+        """As `Weights.learn`, for rows that have their `own` results already, or else for new ones.
+
+        `watched` is of each row's own group, and a late label gets the prediction that its row was given.
+        """
+        own = self.learn_own(block, late) if own is None else own
+        pooled_watched = np.empty(len(block))
+        with self.pooled.pointed_at(block, pooled_watched, ahead, late) as predictions:
             rows = self.pooled.call
             if late is None:
                 self.pooled.run(rows)
-                pooled[g.PREDICTED] = predictions
-            else:
-                g.run_members(
-                    rows, rows[None], np.zeros_like(groups), np.arange(len(block)), fc.POOLED, pooled, *unread
-                )
+            else:  # its forecasts are a section of a wider table
+                results, members = np.empty_like(own), np.zeros(len(block), np.int32)
+                g.run_members(rows, rows[None], members, np.arange(len(block)), fc.POOLED, results, *_unread(block))
+                predictions[:], pooled_watched[:] = results[:, g.PREDICTED], results[:, g.WATCHED]
+                if ahead is not None:
+                    ahead[:] = results[:, g.AHEAD]
             if rows[f.DIVERGED_AT] >= 0:
                 raise self.pooled.diverged()
-            # A group's rows run together, while its learner is in cache. NumPy sorts 16 bits in linear time.
-            order = np.argsort(groups.astype(np.uint16), kind="stable")
-            g.run_members(rows, self.members.calls, groups, order, fc.OWN, own, *(readings or unread))
-            if rows[f.DIVERGED_AT] >= 0:
-                member = self.members.member(int(groups[rows[f.DIVERGED_AT]]))
-                raise StreamregError(f"in one group of --by, {member.diverged()}")
-            g.choose(rows, self.pooled.family.key, groups, pooled, own, self.contests, self.run, predictions)
+            g.choose(rows, self.pooled.family.key, block.groups, own, self.contests, self.run, predictions)
         if watched is not None:
-            watched[:] = own[g.WATCHED]
-        if ahead is not None:
-            ahead[:] = pooled[g.AHEAD]  # which `choose` has overwritten
+            watched[:] = own[:, g.WATCHED]
         return predictions
 
     def groupwise(self, pooled: Linear, groups: int, slot_columns: np.ndarray, ended: bool) -> Groupwise:

@@ -11,6 +11,7 @@ from streamreg.online.penalty import cost, decay, shrunk
 from streamreg.online.scaling import absorb, penalty_unit
 
 _MOST_ROWS = 128.0  # between two refreshes
+_SPARING_ROWS = 32.0
 
 
 @helper
@@ -61,4 +62,5 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
     if is_rescaling:
         head[f.RESCALE_AT] = 0.0
     head[f.REFRESHED], head[f.UNUSUAL_ERROR] = rows, 0.0
-    head[f.NEXT_REFRESH] = rows + min(max(rows // 32, 1.0), _MOST_ROWS) if head[f.SCALED] else np.inf
+    least = max(min(rows // 2, _SPARING_ROWS), 1.0) if head[f.IS_SPARING] else 1.0
+    head[f.NEXT_REFRESH] = rows + min(max(rows // 32, least), _MOST_ROWS) if head[f.SCALED] else np.inf

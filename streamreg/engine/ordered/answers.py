@@ -38,7 +38,7 @@ def answer_columns(answers: Answers, state: State) -> Columns:
     columns = {name: spelling.texts(answers.ids)} if name else {}
     if (groups := state.encoder.groups) is not None:
         numbers = np.empty(0, np.int32) if answers.groups is None else answers.groups
-        columns[groups.column] = taken(groups.names(), numbers)
+        columns[groups.column] = taken(groups.names(), numbers).cast(pa.string())
     if state.family.is_multiclass:
         probabilities = answers.probabilities
         if probabilities is None:

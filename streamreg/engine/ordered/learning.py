@@ -47,13 +47,19 @@ class _Stretch(NamedTuple):
     late: LateLabels | None
     labelled: range | np.ndarray
     probabilities: np.ndarray | None  # to be filled
+    own: np.ndarray | None = None  # with groups, the results of their own learners
+    readings: Readings | None = None
 
     def part(self, start: int, end: int, labelled: range | np.ndarray) -> "_Stretch":
         times = None if self.times is None else self.times[start:end]
         late = None if self.late is None else self.late.part(start, end)
         labelled = range(end - start) if isinstance(labelled, range) else labelled - start
         probabilities = None if self.probabilities is None else self.probabilities[start:end]
-        return _Stretch(self.block.take(slice(start, end)), times, late, labelled, probabilities)
+        own, readings = (
+            None if self.own is None else self.own[start:end],
+            self.readings and self.readings.part(start, end),
+        )
+        return _Stretch(self.block.take(slice(start, end)), times, late, labelled, probabilities, own, readings)
 
 
 def _learn_rows(
@@ -63,13 +69,13 @@ def _learn_rows(
     ahead: np.ndarray | None = None,
     late: LateLabels | None = None,
     probabilities: np.ndarray | None = None,
-    readings: Readings | None = None,
+    own: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The predictions and, for several classes, their outcomes."""
     if isinstance(weights, Weights):
         return weights.learn(block, watched, ahead, late), None
     if isinstance(weights, GroupedWeights):
-        return weights.learn(block, watched, ahead, late, readings), None
+        return weights.learn(block, watched, ahead, late, own), None
     outcomes = np.full((len(block), OUTCOME_FIELDS), np.nan)
     return weights.learn(block, watched, ahead, late, outcomes, probabilities), outcomes
 
@@ -185,6 +191,9 @@ class Learning:
         online, metrics = self.online, self.online.metrics
         labelled = range(len(block)) if late is None else np.flatnonzero(np.isfinite(block.target))
         rows = _Stretch(block, times, late, labelled, probabilities)
+        if online.groups is not None and isinstance(online.weights, GroupedWeights):
+            readings = online.groups.expect(block)
+            rows = rows._replace(own=online.weights.learn_own(block, late, readings), readings=readings)
         learned = block if len(labelled) == len(block) else block.take(np.asarray(labelled))
         self.state.encoder.count(learned)
         if self.state.reference is not None:
@@ -213,11 +222,10 @@ class Learning:
         return predictions
 
     def _step(self, rows: _Stretch) -> tuple[np.ndarray, list[Alert]]:
-        online, (block, times, late, labelled, probabilities) = self.online, rows
+        online, (block, times, late, labelled, probabilities, own, readings) = self.online, rows
         rows_before, weights_before = online.metrics.rows, online.weights.snapshot()
         watched, ahead = np.empty(len(block)), np.full(len(block), np.nan)
-        readings = online.groups and online.groups.expect(block)
-        predictions, outcomes = _learn_rows(online.weights, block, watched, ahead, late, probabilities, readings)
+        predictions, outcomes = _learn_rows(online.weights, block, watched, ahead, late, probabilities, own)
         online.metrics.add(block.target, predictions, block.weights, times, late, block.offsets, outcomes)
         online.holdout.add(block, ahead)
         if online.intervals is not None and late is not None:
