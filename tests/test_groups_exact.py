@@ -1,5 +1,8 @@
 """Each group's exact fit is that of its rows alone."""
 
+import json
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,3 +142,15 @@ def test_other_families_in_fit_need_a_file():
     run = streamreg.fit(iter(frame.to_dict("records")), "y", by="g")
     assert run.summary()["weights"] == "online"
     assert "all groups together" in run.notes["groups"]
+
+
+def test_another_program_predicts_from_the_model_section(tmp_path):
+    frame = fleet()[["g", "b", "w", "y"]]
+    run = streamreg.solve(frame, "y", by="g", out=tmp_path / "m")
+    with zipfile.ZipFile(tmp_path / "m") as archive:
+        model = json.loads(archive.read("model.json"))["model"]
+    own, places = model["weights"]["groups"], frame.g.map(model["groups"]["names"].index)
+    values = frame[[term["name"] for term in model["numeric_terms"]]].to_numpy()
+    slopes = np.reshape(own["numeric"], (-1, 2))[places]
+    assert all(own["own"])
+    np.testing.assert_allclose(np.take(own["intercept"], places) + (slopes * values).sum(axis=1), run.predict(frame))

@@ -28,6 +28,7 @@ from streamreg.monitor import page, words
 from streamreg.monitor.alerts import Alert
 from streamreg.monitor.unknowns import unknown_lines
 from streamreg.online.estimators import Learner, estimator_for
+from streamreg.online.grouped import GroupedWeights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,14 +46,16 @@ class Run:
 
     @property
     def online(self) -> Learner | None:
-        """A copy of the learner, or None after `solve`."""
+        """A copy of the learner, or None after `solve`. With `by`, it is the pooled one."""
         state, settings = self._state, self._state.settings
         if state.online is not None and state.online.weights.rows != self._learner_rows:
             self._learner_rows = state.online.weights.rows
             kind, intercept = estimator_for(state.learner_name, state.family), state.encoder.schema.intercept
             learner = kind(settings.lr, settings.l1, settings.l2, settings.batch_size, settings.standardize, intercept)
+            weights = state.online.weights
+            weights = weights.pooled if isinstance(weights, GroupedWeights) else weights
             encode = TableEncoder(state.encoder.copy())
-            self._learner = learner.adopt(state.online.weights, state.encoder.design(), state.ended, encode)
+            self._learner = learner.adopt(weights, state.encoder.design(), state.ended, encode)
         return self._learner
 
     @property

@@ -21,7 +21,7 @@ from streamreg.features.factors import Expression
 from streamreg.features.levels import JOINER
 from streamreg.features.schema import Schema
 from streamreg.model.model import WeightsSource
-from streamreg.monitor import page, words
+from streamreg.monitor import group_view, page, words
 from streamreg.monitor.history import FOLLOWED_LEVELS, coefficients_of
 
 _FOLLOWED_TERMS = 256
@@ -163,6 +163,8 @@ def _notes(state: State) -> list[str]:
         notes += _twins_note(name, levels.possible_twins())
         if levels.hashed >= 0:
             notes.append(f"The first {len(levels):,} levels of {name} have names; the others are hashed")
+    if (groups := state.encoder.groups) is not None:
+        notes += _merged_note(groups.column, groups.levels.merged())
     for name, slope_levels in state.encoder.slopes.items():
         notes += _merged_note(name, sorted(state.encoder.respelt.get(name, {}).items()))
         notes += _twins_note(name, slope_levels)
@@ -274,8 +276,12 @@ def view(state: State, solution: Solution | None) -> page.View:
     units = {term.name: float(deviations[term.position]) for term in terms if term.kind == "dense"}
     if state.family.is_multiclass:
         units = {class_term(label, name): unit for label in state.class_names for name, unit in units.items()}
+    summary = summarise(state, solution, terms)
+    if groups := summary.get("groups"):
+        summary["notes"] += group_view.exact_lines(groups, state.family.scores.label)
+        summary["notes"].append("The terms shown are the pooled model's; streamreg show lists each group's")
     return page.View(
-        summary=summarise(state, solution, terms),
+        summary=summary,
         history=online.metrics.history() if online else {},
         units=units,
         critical=solution.critical(0.95) if solution else math.nan,

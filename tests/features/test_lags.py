@@ -32,7 +32,9 @@ def hourly(rows=240, groups=1, seed=0):
     hours += 14 * (hours > 30)
     frame = pd.DataFrame({"ts": pd.Timestamp("2024-01-01") + hours * HOUR, "x": rng.normal(size=len(hours))})
     frame["g"] = [f"s{k % groups}" for k in range(len(frame))]
-    frame["y"] = (np.sin(hours / 4) + frame["x"] + rng.normal(size=len(frame))).mask((rng.random(len(frame)) < 0.1) & (hours != 45))
+    frame["y"] = (np.sin(hours / 4) + frame["x"] + rng.normal(size=len(frame))).mask(
+        (rng.random(len(frame)) < 0.1) & (hours != 45)
+    )
     return frame[rng.random(len(frame)) > 0.1].reset_index(drop=True)
 
 

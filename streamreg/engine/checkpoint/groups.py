@@ -5,12 +5,11 @@ import numpy as np
 from streamreg.core.checks import require, shaped
 from streamreg.exact.accumulate import DENSE, LEAST_EXPONENT
 from streamreg.exact.groups.results import GroupFits
-from streamreg.exact.groups.sums import GroupSums
+from streamreg.exact.groups.sums import GREATEST_EXPONENT, GroupSums
 from streamreg.model.document import Document, array
 from streamreg.model.section import read_weights, write_weights
 
 _FIGURES = "rows", "weight", "ranks", "freedom", "loss", "pooled_loss"
-_GREATEST_EXPONENT = 1024
 
 
 def write_sums(sums: GroupSums) -> Document:
@@ -36,7 +35,7 @@ def read_sums(document: Document, intercept: bool, standardize: bool) -> GroupSu
     sums.sums = np.require(document["sums"], requirements=["C", "W"])  # too large to copy
     require(shaped(sums.sums, (sums.count, 2, sums.size * (sums.size + 1) // 2), np.float64) and dense <= sums.size)
     require(max(sums.missing_term.max(initial=-1), sums.slot_term.max(initial=-1)) < sums.size)
-    require(bool(((sums.exponents >= LEAST_EXPONENT) & (sums.exponents <= _GREATEST_EXPONENT)).all()))
+    require(bool(((sums.exponents >= LEAST_EXPONENT) & (sums.exponents <= GREATEST_EXPONENT)).all()))
     return sums
 
 

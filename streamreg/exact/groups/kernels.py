@@ -9,13 +9,14 @@ from streamreg.core.simd import WIDTH, Pointer, floats_at, load, prefetch, put, 
 from streamreg.exact import accumulate, dd
 from streamreg.exact.accumulate import DENSE, LEAST_EXPONENT, TARGET
 
+HEADROOM = 4  # powers of two, or a young group's sums would be rescaled on most rows
 _AHEAD = 4  # rows
 _MOST_FETCHED = 256  # numbers; the processor finds a longer run by itself
 
 
 @helper
 def _make_room(sums: np.ndarray, table: np.ndarray, size: int, exponents: np.ndarray, term: int, x: float) -> None:
-    accumulate._cover(sums, table, size, exponents, term, math.frexp(x)[1])
+    accumulate._cover(sums, table, size, exponents, term, math.frexp(x)[1] + HEADROOM)
 
 
 @inline

@@ -15,7 +15,8 @@ from streamreg.exact.accumulator import Accumulator, _padded, _place, _triangle_
 from streamreg.exact.groups import kernels
 
 NO_TABLE = np.zeros((0, 2, 1))  # no column is absorbed
-_SHRINKS = np.ldexp(1.0, -np.arange(LEAST_EXPONENT, 1026))  # by exponent; quicker than ldexp
+GREATEST_EXPONENT = 1024 + kernels.HEADROOM
+_SHRINKS = np.ldexp(1.0, -np.arange(LEAST_EXPONENT, GREATEST_EXPONENT + 1))  # by exponent; quicker than ldexp
 
 
 class GroupSums:
