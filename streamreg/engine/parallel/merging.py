@@ -19,6 +19,8 @@ def merge(runs: Iterable[tuple[str, State]]) -> State:
     """Each run comes with its name for messages. None of them is changed."""
     merged: State | None = None
     for name, run in runs:
+        if run.settings.by:
+            raise StreamregError(f"{name} was fitted with --by, which merge does not take; solve all the rows together")
         sums = _sums_of(name, run)
         if merged is None:
             merged, total = State(_as_solved(run.settings), sums.encoder, sums.tally), sums
@@ -35,8 +37,6 @@ def merge(runs: Iterable[tuple[str, State]]) -> State:
 
 
 def _sums_of(name: str, run: State) -> Sums:
-    if run.settings.by:
-        raise StreamregError(f"{name} was fitted with --by, which merge does not take; solve all the rows together")
     if run.reference is None or not run.family.is_quadratic or run.settings.half_life or run.settings.has_sandwich:
         raise StreamregError(
             f"{name} cannot be merged exactly: only least-squares moments add up, without --half-life, "
