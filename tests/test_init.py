@@ -112,12 +112,41 @@ def test_new_roles_for_columns():
     assert not any(name.startswith(("at", "key")) for name in run.reference.coef)
 
 
-def test_a_third_class_after_the_start():
-    rows = rows_of("softmax", 3000, 0).sort_values("y", key=lambda y: y != "y", kind="stable")
-    two = rows[rows.y != "z"]
-    model = sr.solve(pd.concat([two[:1], two[1:].sample(frac=1, random_state=0)]), "y")
-    run = sr.fit(rows[rows.y == "z"][:2], init=model)
-    assert (run.predict(two)["prediction"] == two.y.values).mean() > 0.65
+@pytest.mark.parametrize("first", "xy")
+def test_a_third_class_after_the_start(first):
+    rows, later = rows_of("softmax", 2000, 0), rows_of("softmax", 300, 1)
+    model = sr.fit(pd.concat([rows[rows.y == first][:1], rows[rows.y != "z"]]), "y")
+    run = sr.fit(later, init=model)
+    assert run.score(rows)["loss"] < 1.1 * sr.solve(rows, "y").reference.loss
+
+
+def fleet(family, rows, seed):
+    parts = [rows_of(family, rows, 10 * seed + k, slope=k - 1.5).assign(site=f"s{k}") for k in range(4)]
+    return pd.concat(parts).sample(frac=1, random_state=seed, ignore_index=True)
+
+
+@pytest.mark.parametrize("verb", [sr.solve, sr.fit])
+@pytest.mark.parametrize("family", ["linear", "logistic"])
+def test_each_group_starts_from_its_own_weights(verb, family, tmp_path):
+    verb(fleet(family, 1000, 0), "y", by="site", out=tmp_path / "model")
+    model, later = sr.load(tmp_path / "model"), fleet(family, 400, 1)
+    run = first_answer(model, later, tmp_path)
+    firsts = later.drop_duplicates("site").index
+    assert pd.read_csv(tmp_path / "p.csv").prediction[firsts].tolist() == pytest.approx(model.predict(later)[firsts])
+    fixed = model.score(later)["loss"]
+    assert run.summary()["online"]["progressive"] < 1.02 * fixed
+    sr.fit(fleet(family, 10, 2), init=model, half_life=500, out=tmp_path / "next")
+    assert sr.load(tmp_path / "next").score(later)["loss"] < 1.02 * fixed
+
+
+def test_lags_go_on_from_the_models_rows(tmp_path):
+    rows = rows_of("linear", 400, 0).assign(at=pd.date_range("2024-01-01", periods=400, freq="h"))
+    formula = "y ~ a + lag(y, '24h') + trailing(a, 5)"
+    model = sr.solve(rows[:300], formula=formula, time="at")
+    run = first_answer(model, rows[300:], tmp_path, delay="24h")
+    assert run.reference.coef == pytest.approx(sr.solve(rows, formula=formula, time="at").reference.coef)
+    with pytest.raises(sr.StreamregError, match="--delay"):
+        sr.fit(rows[300:], init=model, delay="48h")
 
 
 @pytest.mark.parametrize("keywords", [{"target": "a"}, {"model": "huber"}, {"intercept": False}, {"drop": ["b"]}])

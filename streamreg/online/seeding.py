@@ -1,15 +1,20 @@
 """Starting a learner from fixed weights, as if it had learned the rows behind them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from streamreg.core.classwise import Classwise
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.core.simd import WIDTH
 from streamreg.online import fields as f
+from streamreg.online import group_step as g
 from streamreg.online.bank import Bank
+from streamreg.online.grouped import GroupedWeights
 from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
 
@@ -84,6 +89,27 @@ def seeded_softmax(
     seeded = SoftmaxWeights(Bank(learners), shares * past.rows * past.mean_weight, noise=squared_error)
     seeded.pool.reserve(len(learners))
     return seeded
+
+
+def seed_groups(
+    learners: GroupedWeights,
+    weights: Groupwise,
+    slot_columns: np.ndarray,
+    past: Experience,
+    of_groups: Iterable[tuple[int, Experience]],
+    loss: float,
+) -> None:
+    """Each group starts from the weights that predicted for it. Its own keep their lead until they lose it."""
+    seed(learners.pooled, weights.pooled, slot_columns, past)
+    learners.reserve(len(weights), [])
+    for group, own_past in of_groups:
+        start = weights.of_group(group) if weights.own[group] else weights.pooled
+        learners.members.apply(partial(seed, weights=start, slot_columns=slot_columns, past=own_past), [group])
+        if weights.own[group]:
+            for at in g.STREAM, g.LASTING:
+                contest = learners.contests[group, at:]
+                contest[g.JUDGED], contest[g.IS_WON] = own_past.rows, 1.0
+                contest[[g.SAVED, g.DIFFERENCE, g.LEAST_LOSS]] = loss
 
 
 def _set_pace(head: np.ndarray, past: Experience) -> None:

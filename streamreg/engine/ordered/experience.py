@@ -1,6 +1,8 @@
 """What a saved run tells of its rows: from its moments, its solution or its learner, whichever it has."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,14 @@ import numpy as np
 from streamreg.core.errors import StreamregError
 from streamreg.engine.state import State
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.groups.reference import GroupedReference
 from streamreg.online import fields as f
+from streamreg.online.grouped import GroupedWeights
 from streamreg.online.seeding import Experience
 from streamreg.online.softmax import SoftmaxWeights
 from streamreg.online.weights import Weights
+
+_FEW_ROWS = 10  # to tell the size of the errors by
 
 
 class _Terms(NamedTuple):
@@ -29,7 +35,8 @@ def experience_of(state: State, needs_scales: bool) -> Experience:
     moments = None if state.reference is None else state.reference.moments
     if learner is None:
         assert moments is not None
-        age, mean_weight, terms = float(rows), moments.weight / moments.rows, _terms_of_moments(state, moments)
+        age, mean_weight = float(rows), moments.weight / moments.rows
+        terms = _terms_of_moments(moments, state.encoder.slot_columns())
     else:
         head, terms = learner.head, _terms_of_learner(state, learner)
         age, mean_weight = head[f.AGE] if head[f.SCALED] else rows, _mean_weight(state, learner)
@@ -44,8 +51,45 @@ def experience_of(state: State, needs_scales: bool) -> Experience:
     return Experience(rows, age, mean_weight, *terms, mean, math.sqrt(variance), *errors)
 
 
+def of_groups(state: State, pooled: Experience, count: int) -> Iterator[tuple[int, Experience]]:
+    """Of each of the first so many groups that has had rows. What was not kept of a group is taken from all rows."""
+    learners, slot_columns = state.online and state.online.weights, state.encoder.slot_columns()
+    if isinstance(learners, GroupedWeights):
+        for group in np.flatnonzero(learners.members.heads(f.ROWS)[:count]).tolist():
+            member = learners.members.member(group)
+            own = _terms_of_learner(state, member)._asdict()
+            own |= {"rows": member.rows, "age": member.head[f.AGE]}
+            if member.head[f.SCALE] and not state.family.is_kinked:
+                own["error_size"] = member.head[f.SCALE]
+            yield group, replace(pooled, **own)
+        return
+    sums = state.reference.groups if isinstance(state.reference, GroupedReference) else None
+    if (fits := state.solution and state.solution.groups) is None:
+        return
+    for group in np.flatnonzero(fits.rows).tolist():
+        rows, loss = float(fits.rows[group]), float(fits.loss[group])
+        if sums is None:
+            own = {"counts": pooled.counts * (rows / pooled.rows), "seen": pooled.seen * (rows / pooled.rows)}
+        else:
+            own = _terms_of_moments(sums.accumulator(group), slot_columns)._asdict()
+            own["error_size"] = math.sqrt(loss) if fits.freedom[group] >= _FEW_ROWS and loss > 0 else pooled.error_size
+        yield group, replace(pooled, rows=rows, age=rows, **own)
+
+
+def usual_loss(state: State) -> float:
+    """Of one row, or 0 if that is not known."""
+    if state.online is not None:
+        loss = state.online.metrics.losses()[1]
+    else:
+        assert state.solution is not None
+        loss = state.solution.loss if state.solution.groups is None else state.solution.groups.overall_loss
+    return max(loss, 0.0) if math.isfinite(loss) else 0.0
+
+
 def _learner(state: State) -> Weights | None:
     weights = state.online and state.online.weights
+    if isinstance(weights, GroupedWeights):
+        return weights.pooled
     return weights.lead if isinstance(weights, SoftmaxWeights) else weights
 
 
@@ -71,11 +115,11 @@ def _terms_of_learner(state: State, learner: Weights) -> _Terms:
     return _Terms(*of_columns, _fitted_to(learner.levels[:, f.SEEN], slots), _fitted_to(learner.units, slots))
 
 
-def _terms_of_moments(state: State, moments: Accumulator) -> _Terms:
-    encoder, rows = state.encoder, state.rows_behind
-    means, deviations = (_fitted_to(np.nan_to_num(part[1:]), len(encoder.dense)) for part in moments.spreads()[:2])
-    counts = np.maximum(rows - np.array(list(encoder.dense.values()), float), 0)
-    terms = moments.indices(np.arange(encoder.layout.slot_count))
+def _terms_of_moments(moments: Accumulator, slot_columns: np.ndarray) -> _Terms:
+    rows, (means, deviations) = moments.rows, np.nan_to_num(moments.spreads()[:2, 1:])
+    counts, has_gaps = np.full(moments.width, rows), moments.missing_term >= 0
+    counts[has_gaps] *= np.maximum(1 - moments.share(moments.missing_term[has_gaps]), 0.0)
+    terms = moments.indices(np.arange(len(slot_columns)))
     is_met = terms >= 0
     sums, squares = np.zeros((2, len(terms)))
     sums[is_met], squares[is_met] = (
@@ -85,7 +129,7 @@ def _terms_of_moments(state: State, moments: Accumulator) -> _Terms:
     # The largest size of a sparse term is lost, but it is 1 for an indicator, and never beyond the root of its squares.
     units = np.where(np.isclose(sums, squares, rtol=1e-9, atol=0), is_met, np.sqrt(squares))
     seen = np.where(is_met, np.maximum(squares / np.where(units > 0, units, 1.0) ** 2, 1.0), 0.0)
-    return _Terms(means, deviations, counts, seen, units * (encoder.slot_columns() < 0))
+    return _Terms(means, deviations, counts, seen, units * (slot_columns < 0))
 
 
 def _error_size(state: State, learner: Weights | None) -> float:
@@ -93,15 +137,9 @@ def _error_size(state: State, learner: Weights | None) -> float:
     is_squared = family.has_residuals and not family.is_kinked
     if is_squared and learner is not None and learner.head[f.SCALE]:
         return learner.head[f.SCALE]
-    if state.online is not None:
-        loss = state.online.metrics.losses()[1]
-    else:
-        assert state.solution is not None
-        if family.is_robust:
-            return state.solution.scale
-        loss = state.solution.loss
-    loss = max(loss, 0.0) if math.isfinite(loss) else 0.0  # the learner then takes it from its first error
-    return math.sqrt(loss) if is_squared else loss
+    if family.is_robust and state.online is None and state.solution is not None:
+        return state.solution.scale
+    return math.sqrt(usual_loss(state)) if is_squared else usual_loss(state)
 
 
 def _dispersion(state: State, learner: Weights | None, mean: float, variance: float) -> float:
