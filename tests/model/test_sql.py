@@ -118,7 +118,7 @@ def test_text_in_a_numeric_column_is_never_cast_to_a_wrong_number():
 
 @pytest.mark.parametrize(
     ("formula", "named"),
-    [("g ~ x", "softmax"), ("y ~ x + C(month(day))", r"month\(day\)")],
+    [("g ~ x", "softmax"), ("y ~ log(lag(y, 2))", r"lag\(y, 2\)"), ("y ~ x + C(month(day))", r"month\(day\)")],
 )
 def test_what_has_no_form_is_refused_by_name(formula, named):
     rows = {"x": np.arange(60) % 7, "g": ["a", "b", "c"] * 20, "day": ["2024-01-31", "2024-02-01"] * 30, "y": range(60)}

@@ -9,8 +9,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
 from streamreg.features import levels
 from streamreg.features.factors import Factor
 from streamreg.features.levels import JOINER
@@ -151,9 +149,7 @@ class _Part:
         if not is_as_floats_are or (self._column is not None and value.is_integer() and abs(value) < 1e15):
             return []
         digits, mark, exponent = f"{value:.15g}".partition("e")  # SQLite's
-        spellings = [repr(value), f"{digits}{'' if '.' in digits else '.0'}{mark}{exponent}"]
-        is_single = self._column is not None and abs(value) < 1e38 and float(np.float32(value)) == value
-        return [*spellings, str(np.float32(value))] if is_single else spellings
+        return [repr(value), f"{digits}{'' if '.' in digits else '.0'}{mark}{exponent}"]
 
     def names(self, spellings: list[str]) -> list[str]:
         """The name that the model reads each as."""
