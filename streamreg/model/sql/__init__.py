@@ -71,7 +71,7 @@ class _Margin:
             raise no_form("this model", reason)
         self.by_group: dict[str, Linear] = {}
         if isinstance(weights, Groupwise) and encoder.groups is not None:
-            self.by_group = dict(zip(encoder.groups.names_of(own), map(weights.of_group, own), strict=True))
+            self.by_group = dict(zip(encoder.groups.names_of(own), map(weights.of_group, own.tolist()), strict=True))
             column = Factor("category", encoder.groups.column, [encoder.groups.column])
             self.groups = self._levels_of([column], encoder.groups.levels)
         # A term is taken out once it is written, since two recipes may make the same one.
