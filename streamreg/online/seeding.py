@@ -21,6 +21,7 @@ from streamreg.online.weights import Weights
 _LEAST_ROWS = 8.0  # a learner's first rows would set its intercept anew
 _WIDEST_BOUND = 100.0  # deviations
 _LEAST = 1e-290
+_TRUST = 100.0  # the precision of a prior that no lane beats the base
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,10 @@ def _set_pace(head: np.ndarray, past: Experience) -> None:
     elif head[f.IS_LOG_LINK] and past.mean_target > 0:  # zeros alone tell no unit
         curvature = max(past.mean_target ** (2 - head[f.PARAMETER]), _LEAST)
         head[f.POSITIVES], head[f.CURVATURE], head[f.NOISE] = rows, curvature, past.dispersion / curvature
+    # Without it, the first few rows would hand the predictions to whichever fast lane was lucky.
+    for mix in f.TRACKING_MIX, f.LASTING_MIX:
+        np.fill_diagonal(head[mix + f.GRAM : mix + f.GAINS].reshape(WIDTH, WIDTH), _TRUST * max(head[f.NOISE], 1.0))
+        head[mix + f.SOLVED_AT], head[mix + f.UNIT] = rows, head[f.SCALE]
 
 
 def _set_scales(learner: Weights, past: Experience) -> None:

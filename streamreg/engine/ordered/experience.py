@@ -41,9 +41,9 @@ def experience_of(state: State, needs_scales: bool) -> Experience:
         head, terms = learner.head, _terms_of_learner(state, learner)
         age, mean_weight = head[f.AGE] if head[f.SCALED] else rows, _mean_weight(state, learner)
         if needs_scales and not head[f.SCALED]:
-            raise StreamregError(
-                "the model of --init stepped on raw values and kept no scales, so --lr must be a number"
-            )
+            if moments is None or not moments.rows or moments.width != len(state.encoder.dense) or state.settings.by:
+                raise StreamregError("the model of --init kept no scales of its columns, so --lr must be a number")
+            terms = _terms_of_moments(moments, state.encoder.slot_columns())
     mean, variance = np.nan_to_num(state.target_moments()).tolist()
     if state.origin is not None and learner is not None and not state.tally.used:
         mean = learner.head[f.TARGET_SUM] / learner.rows
