@@ -167,6 +167,7 @@ def test_one_command_serves_every_restart(tmp_path, capsys):
     assert_same(json.loads(capsys.readouterr().out), whole)
     assert command([*arguments, "--out", str(init)]) == 2
     assert init.read_bytes() == saved
+    assert command([*arguments, "--out", str(init), "--overwrite"]) == 0
 
 
 def test_resume_takes_the_settings(tmp_path):

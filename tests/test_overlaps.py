@@ -139,4 +139,4 @@ def test_the_advised_na_can_be_added(fit, folder, column):
     for _ in range(2):
         assert_fit_of(fit(folder, na=["-9999"]), frame)
     with pytest.raises(sr.StreamregError, match="another --na"):
-        fit(folder)
+        fit(folder, na=[])

@@ -35,7 +35,7 @@ def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
     from streamreg.cli.compiling import announce
 
     announce()
-    keywords = {}
+    keywords: dict[str, Any] = {}
     for name, value in flags.items():
         if name in ("lr", "l1", "l2") and value is not None:
             value = value.lower()

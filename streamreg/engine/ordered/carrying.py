@@ -56,7 +56,7 @@ def _encoder(encoder: Encoder, settings: Settings, asked: Schema) -> Encoder:
     return encoder
 
 
-def _seed(state: State, earlier: State, weights: Fitted) -> None:
+def _seed(state: State, earlier: State, weights: Fitted | Groupwise) -> None:
     assert state.online is not None
     settings, slot_columns = state.settings, state.encoder.slot_columns()
     past = experience_of(earlier, needs_scales=settings.lr == "auto" or settings.standardize)

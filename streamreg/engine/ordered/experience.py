@@ -64,7 +64,7 @@ def of_groups(state: State, pooled: Experience, count: int) -> Iterator[tuple[in
             yield group, replace(pooled, **own)
         return
     sums = state.reference.groups if isinstance(state.reference, GroupedReference) else None
-    if (fits := state.solution and state.solution.groups) is None:
+    if state.solution is None or (fits := state.solution.groups) is None:
         return
     for group in np.flatnonzero(fits.rows).tolist():
         rows, loss = float(fits.rows[group]), float(fits.loss[group])
@@ -87,7 +87,7 @@ def usual_loss(state: State) -> float:
 
 
 def _learner(state: State) -> Weights | None:
-    weights = state.online and state.online.weights
+    weights = None if state.online is None else state.online.weights
     if isinstance(weights, GroupedWeights):
         return weights.pooled
     return weights.lead if isinstance(weights, SoftmaxWeights) else weights
@@ -111,8 +111,10 @@ def _terms_of_learner(state: State, learner: Weights) -> _Terms:
     deviations = columns[f.SD]
     if not head[f.INTERCEPT]:  # its scale is then the root mean square
         deviations = deviations * np.sqrt(np.maximum(1 - (means * columns[f.INVERSE]) ** 2, 0.0))
-    of_columns = (_fitted_to(values, width) for values in (means, deviations, counts))
-    return _Terms(*of_columns, _fitted_to(learner.levels[:, f.SEEN], slots), _fitted_to(learner.units, slots))
+    means, deviations, counts = (_fitted_to(values, width) for values in (means, deviations, counts))
+    return _Terms(
+        means, deviations, counts, _fitted_to(learner.levels[:, f.SEEN], slots), _fitted_to(learner.units, slots)
+    )
 
 
 def _terms_of_moments(moments: Accumulator, slot_columns: np.ndarray) -> _Terms:

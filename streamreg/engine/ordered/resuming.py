@@ -17,12 +17,17 @@ from streamreg.features import sentinels
 from streamreg.features.encoder import Encoder
 
 
-def resumable_checkpoint(job: Job, given: Mapping[str, Any]) -> State | None:
-    """None if there is none. Each setting that was `given` must be the checkpoint's."""
+def resumable_checkpoint(job: Job, given: Mapping[str, Any], is_init: bool) -> State | None:
+    """None if there is none. Each setting that was `given` must be the checkpoint's.
+
+    If the file `is_init` too, a solved model in it is where the run starts.
+    """
     path = job.out
     if not (job.resume and path is not None and os.path.exists(path) and os.path.getsize(path)):
         return None
     state = checkpoint.load(path)
+    if state.online is None and is_init:
+        return None
     if state.online is None:
         raise StreamregError(
             f"{path} was solved, so it has no learner to resume; start one with --init, or add rows with merge"

@@ -33,19 +33,21 @@ class Start:
         check_options(settings.lr, settings.l1, settings.l2, settings.batch_size)
         self.settings, self._schema = settings, settings.schema()
 
+    def _is_init(self, path: PathLike | None) -> bool:
+        if path is None or self.init is None or isinstance(self.init, State):
+            return False
+        return os.path.realpath(path) == os.path.realpath(self.init)
+
     def check_outputs(self, paths: Mapping[str, PathLike | None]) -> None:
         """Only `--out` may replace the file of `--init`, and only with `--overwrite`."""
-        if self.init is None or isinstance(self.init, State):
-            return
         for flag, path in paths.items():
-            is_init = path is not None and os.path.realpath(path) == os.path.realpath(self.init)
-            if is_init and not (flag == "--out" and self.job.overwrite):
+            if self._is_init(path) and not (flag == "--out" and self.job.overwrite):
                 advice = ", or pass --overwrite" if flag == "--out" else ""
                 raise StreamregError(f"{flag} {path} is also the model of --init; choose another path{advice}")
 
     def open(self) -> None:
         """Settle the settings. The caller holds the checkpoint's lock."""
-        self._checkpoint = resumable_checkpoint(self.job, self.given)
+        self._checkpoint = resumable_checkpoint(self.job, self.given, self._is_init(self.job.out))
         if self._checkpoint is not None:
             self._take(self._checkpoint.settings)
         elif self.init is not None:
