@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt
-from streamreg.features.factors import PAST_FUNCTIONS, Expression, Past, columns_in, pasts_in
+from streamreg.features.factors import (
+    PAST_FUNCTIONS,
+    Expression,
+    Factor,
+    Past,
+    columns_in,
+    pasts_in,
+    present_columns_in,
+)
 
 
 class Delay(NamedTuple):
@@ -17,6 +25,12 @@ class Delay(NamedTuple):
 
 def reads(past: Past, column: str) -> bool:
     return column in columns_in(past.argument)
+
+
+def origins_of(factor: Factor) -> list[str]:
+    """What a factor's missing values come from. Two lags of one column lack different rows, as two columns do."""
+    present = [name for argument in factor.arguments for name in present_columns_in(argument)]
+    return present + [past.key for past in factor.pasts]
 
 
 def without_pasts(expression: Expression) -> Expression:

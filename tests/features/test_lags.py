@@ -1,5 +1,8 @@
 """`lag` and `trailing` against a naive loop and pandas."""
 
+import itertools
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from streamreg.api.keywords import reader_from
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError
 from streamreg.engine.decoding import Purpose
+from streamreg.engine.ordered.learning import Learning
 from streamreg.engine.settings import Settings
 from streamreg.features.delay import DelayLine
 
@@ -172,15 +176,21 @@ def test_solve_takes_them_in_all_its_passes(options):
     same(coefficients(run), coefficients(sr.solve(with_terms(frame, naive(frame)), formula=PLAIN, **options)))
 
 
-@pytest.mark.parametrize("stops", [False, True])
-def test_epochs_and_stops_change_nothing(stops, tmp_path):
+@pytest.mark.parametrize("stopped_in", ["learn", "relearn"])
+def test_epochs_and_stops_change_nothing(stopped_in, tmp_path, monkeypatch):
     frame = hourly()
     frame.to_csv(path := tmp_path / "rows.csv", index=False)
     keywords = {"formula": FORMULA, "epochs": 2, "chunk_rows": 20, "out": tmp_path / "m", "resume": True}
-    if stops:
-        reports = sr.watch(path, **keywords)
-        next(reports)
-        reports.close()
+    step, pieces = getattr(Learning, stopped_in), itertools.count()
+
+    def interrupted(*arguments):
+        if next(pieces) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return step(*arguments)
+
+    monkeypatch.setattr(Learning, stopped_in, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sr.fit(path, **keywords)
     run, plain = sr.fit(path, **keywords), sr.fit(with_terms(frame, naive(frame)), formula=PLAIN, epochs=2)
     same(run.epoch_losses, plain.epoch_losses)
     same(coefficients(run), coefficients(plain))

@@ -42,6 +42,17 @@ class _Sample(Source):
 def warm_up(settings: Settings) -> None:
     samples = (*_SAMPLES, _CLASSES) if settings.model == "softmax" else _SAMPLES
     _fit_samples(samples, settings.lr == "auto", settings.reference, settings.interval is not None)
+    if settings.formula and settings.schema().pasts:
+        _recall_sample()
+
+
+@functools.cache
+def _recall_sample() -> None:
+    reader = Reader(_Sample(_SAMPLES[0]), Reading())
+    encoder = reader.first_look(Settings("fit", formula="y ~ lag(y, 1)").schema())
+    decoder = reader.decoder(encoder.schema, Purpose.LEARN)
+    for piece in filter(None, reader.source.pieces(decoder.request, Position())):
+        decoder.decode(piece, encoder)
 
 
 @functools.cache
