@@ -52,7 +52,8 @@ def with_pasts(
                 continue
             piece, (batch, lents) = done
             recalled = [
-                history and lent and history.advance(lent) for history, lent in zip(histories, lents, strict=True)
+                history.advance(lent) if history and lent else None
+                for history, lent in zip(histories, lents, strict=True)
             ]
             yield RecalledPiece(
                 marks=piece.marks,

@@ -186,7 +186,7 @@ class Schema:
             used = [*self.roles, *self.features]
         else:
             used = [name for name in self.features if self.kinds[name] != UNKNOWN] + self.offset_columns
-            used += filter(None, [self.by, self.pasts and self.time, with_target and self.target])
+            used += filter(None, [self.by, self.time if self.pasts else None, self.target if with_target else None])
         numeric = {name for name in used if self.kinds.get(name) == NUMBER}
         verbatim = {*self._read_as_levels(), *keep, self.id}  # parsing would lose their spelling
         return Request(
