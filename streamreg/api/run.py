@@ -15,8 +15,9 @@ from streamreg.api.tables import TableEncoder
 from streamreg.core import atomic
 from streamreg.core.arrays import to_block
 from streamreg.core.atomic import PathLike
+from streamreg.core.errors import StreamregError
 from streamreg.core.tally import RowCounts
-from streamreg.engine import checkpoint, outputs, summary
+from streamreg.engine import checkpoint, group_summary, outputs, summary
 from streamreg.engine.parallel import predicting
 from streamreg.engine.settings import as_list
 from streamreg.engine.state import State
@@ -27,6 +28,7 @@ from streamreg.monitor import page, words
 from streamreg.monitor.alerts import Alert
 from streamreg.monitor.unknowns import unknown_lines
 from streamreg.online.estimators import Learner, estimator_for
+from streamreg.online.grouped import GroupedWeights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,14 +46,16 @@ class Run:
 
     @property
     def online(self) -> Learner | None:
-        """A copy of the learner, or None after `solve`."""
+        """A copy of the learner, or None after `solve`. With `by`, it is the pooled one."""
         state, settings = self._state, self._state.settings
         if state.online is not None and state.online.weights.rows != self._learner_rows:
             self._learner_rows = state.online.weights.rows
             kind, intercept = estimator_for(state.learner_name, state.family), state.encoder.schema.intercept
             learner = kind(settings.lr, settings.l1, settings.l2, settings.batch_size, settings.standardize, intercept)
+            weights = state.online.weights
+            weights = weights.pooled if isinstance(weights, GroupedWeights) else weights
             encode = TableEncoder(state.encoder.copy())
-            self._learner = learner.adopt(state.online.weights, state.encoder.design(), state.ended, encode)
+            self._learner = learner.adopt(weights, state.encoder.design(), state.ended, encode)
         return self._learner
 
     @property
@@ -59,6 +63,17 @@ class Run:
         """A copy of the best fixed weights for all rows, or None if the run has none."""
         solution = self._state.solved()
         return solution and solution.copy()
+
+    @documented(
+        weights='"online" or "reference". By default, those that `predict` uses.',
+        stderr="Whether to give the reference's standard errors in place of its coefficients.",
+    )
+    def groups(self, weights: str | None = None, *, stderr: bool = False) -> "pd.DataFrame":
+        """Of a model with `by`: its coefficients, with a row for each group in order of arrival."""
+        table = group_summary.table_of(self._state, weights or ("reference" if stderr else None))
+        if stderr and table.stderr is None:
+            raise StreamregError("only the reference has standard errors")
+        return table.frame(stderr)
 
     @property
     def moments(self) -> Moments:
@@ -130,6 +145,8 @@ class Run:
         """
         if isinstance(source, np.ndarray):
             names = self._state.encoder.schema.features
+            if by := self._state.encoder.schema.by:
+                raise StreamregError(f"a matrix has no column {by!r} for the groups; give a table")
             source = dict(zip(names, to_block(source, width=len(names)).dense, strict=True))
         reader = reader_from(locals())
         outputs.check({"--out": out}, reader.source, overwrite)
@@ -188,7 +205,10 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return summary.summarise(self._state, self._state.solved())
+        figures = summary.summarise(self._state, self._state.solved())
+        if "groups" in figures and self._state.tally.used:
+            figures["groups"]["table"] = group_summary.table_of(self._state).records()
+        return figures
 
     def _report(self, every_term: bool) -> tuple[dict[str, Any], Solution | None, int]:
         return summary.for_terminal(self._state, every_term)

@@ -11,6 +11,7 @@ from streamreg.online.penalty import cost, decay, shrunk
 from streamreg.online.scaling import absorb, penalty_unit
 
 _MOST_ROWS = 128.0  # between two refreshes
+_SPARING_ROWS = 32.0
 
 
 @helper
@@ -52,12 +53,14 @@ def refresh(head: Pointer, columns: Pointer, dense: Pointer, width: int, padded:
             unit = penalty_unit(head, column, padded)
             keep, pull = decay(head, rate, 1.0, head[f.L1] * unit, head[f.L2] * unit * unit)
         penalties += cost(head, shrunk(get(term, 0, lanes), get(term, plane, lanes)) * unit)
-        put(term, f.KEEP * plane, keep)
-        put(term, f.PULL * plane, pull)
+        if head[f.L1] + head[f.L2] > 0:  # otherwise a learner may lack these planes
+            put(term, f.KEEP * plane, keep)
+            put(term, f.PULL * plane, pull)
     put(head, f.BIAS, averaged(head, bias, share) if k > 1 else bias)
     put(head, f.BIAS_SNAPSHOT, snapshot_bias)
     put(head, f.PENALTY, penalties)
     if is_rescaling:
         head[f.RESCALE_AT] = 0.0
     head[f.REFRESHED], head[f.UNUSUAL_ERROR] = rows, 0.0
-    head[f.NEXT_REFRESH] = rows + min(max(rows // 32, 1.0), _MOST_ROWS) if head[f.SCALED] else np.inf
+    least = max(min(rows // 2, _SPARING_ROWS), 1.0) if head[f.IS_SPARING] else 1.0
+    head[f.NEXT_REFRESH] = rows + min(max(rows // 32, least), _MOST_ROWS) if head[f.SCALED] else np.inf

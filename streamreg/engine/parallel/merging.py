@@ -19,6 +19,8 @@ def merge(runs: Iterable[tuple[str, State]]) -> State:
     """Each run comes with its name for messages. None of them is changed."""
     merged: State | None = None
     for name, run in runs:
+        if run.settings.by:
+            raise StreamregError(f"{name} was fitted with --by, which merge does not take; solve all the rows together")
         sums = _sums_of(name, run)
         if merged is None:
             merged, total = State(_as_solved(run.settings), sums.encoder, sums.tally), sums
