@@ -50,7 +50,7 @@ def test_least_squares(options):
     check_alone(fleet(), target="y", **options)
 
 
-@pytest.mark.parametrize("formula", ["y ~ a + I(a**2) + b", "y ~ b + I(2 * b) + c", "y ~ b * c"])
+@pytest.mark.parametrize("formula", ["y ~ a + I(a**2) + b", "y ~ b + I(2 * b) + c", "y ~ b * c", "y ~ 1"])
 def test_formulas(formula):
     check_alone(fleet(), formula=formula)
 

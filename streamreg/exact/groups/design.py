@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -33,11 +34,15 @@ class Design:
     def __len__(self) -> int:
         return len(self.indices)
 
-    @property
-    def shares_indicators(self) -> bool:
-        """Whether two terms, such as x and x², may lack the same rows."""
-        origins = [term.origin for term in self.terms if term.kind == "missing"]
-        return len(set(origins)) < len(origins)
+    def shares_indicators(self, groups: np.ndarray) -> np.ndarray:
+        """Whether, in each of these groups, two terms of one column lack the same rows, as x and x² do."""
+        sums, shares = self.plain.sums, np.zeros(len(groups), bool)
+        for one, other in combinations(self.missing.tolist(), 2):
+            if self.terms[one - 1].origin == self.terms[other - 1].origin:
+                i, j = self.indices[[one, other]]
+                first, second, both = (sums[groups, 0, _place(*pair)] for pair in ((i, i), (j, j), (i, j)))
+                shares |= (both > 0) & (first == both) & (second == both)
+        return shares
 
     def squares(self, sums: GroupSums, groups: np.ndarray) -> np.ndarray:
         return sums.sums[groups[:, None], 0, _place(self.indices, self.indices)]

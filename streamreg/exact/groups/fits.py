@@ -51,9 +51,9 @@ def put_systems(fits: GroupFits, systems: Systems) -> None:
 
 def conclude(fits: GroupFits, design: Design, pooled: Solution) -> GroupFits:
     """Keep the columns that the pooled fit has, and decide which groups predict for themselves."""
-    is_listed = [name in pooled.coef for name in fits.terms]
+    is_listed = np.array([name in pooled.coef for name in fits.terms], bool)
     is_listed |= (np.nan_to_num(fits.coef[:, 1:]) != 0).any(axis=0)
-    columns = np.append(True, is_listed).astype(bool)
+    columns = np.append(True, is_listed)
     fits.terms = [name for name, listed in zip(fits.terms, is_listed, strict=True) if listed]
     fits.coef, fits.stderr = fits.coef.compress(columns, axis=1), fits.stderr.compress(columns, axis=1)
     if not design.plain.intercept:
@@ -66,18 +66,17 @@ def least_squares(sums: GroupSums, terms: list[Term], pooled: Solution) -> Group
     l1, l2 = pooled.l1, pooled.l2
     design = Design(sums, terms, bool(l1 or l2))
     fits = unfitted(design, pooled.linear)
-    if l1 or design.shares_indicators:
-        for group in with_rows(sums).tolist():
-            put_solution(fits, design, group, solvers.solve(design.alone(group), l1, l2))
-    else:
-        _solve_together(fits, design, l2)
+    groups = with_rows(sums)
+    is_plain = ~design.shares_indicators(groups) & (not l1)
+    _solve_together(fits, design, groups[is_plain], l2)
+    for group in groups[~is_plain].tolist():
+        put_solution(fits, design, group, solvers.solve(design.alone(group), l1, l2))
     fits.pooled_loss = sums.mse(fits.weights, are_pooled=True)
     return conclude(fits, design, pooled)
 
 
 @np.errstate(all="ignore")
-def _solve_together(fits: GroupFits, design: Design, l2: float) -> None:
-    solved = with_rows(design.plain)
+def _solve_together(fits: GroupFits, design: Design, solved: np.ndarray, l2: float) -> None:
     for groups in batches(design, solved):
         systems = Systems(design, design.plain, groups, l2)
         put_systems(fits, systems)

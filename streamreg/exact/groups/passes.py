@@ -31,7 +31,7 @@ def solve(plain: GroupSums, terms: list[Term], pooled: Solution, read: Read) -> 
     family, design = pooled.family, Design(plain, terms, bool(pooled.l1 or pooled.l2))
     fits = results.unfitted(design, pooled.linear)
     fits.weights.own[:] = True
-    if family.has_residuals or pooled.l1 or design.shares_indicators:
+    if family.has_residuals or pooled.l1 or design.shares_indicators(results.with_rows(plain)).any():
         _solve_each(fits, design, pooled, read)
     else:
         _Newton(family, design, fits, pooled.l2, read).run()
