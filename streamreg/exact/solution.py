@@ -18,7 +18,7 @@ from streamreg.core.linear import Linear
 from streamreg.core.named import Names, selected
 from streamreg.core.terms import PenaltyPath
 from streamreg.exact.doubt import CovarianceRoot
-from streamreg.exact.groups.results import GroupFits
+from streamreg.exact.group_fits import GroupFits
 from streamreg.families import LINEAR, switch
 from streamreg.families.base import Family
 

@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.core.classwise import INTERCEPT
 from streamreg.core.groupwise import Groupwise
 from streamreg.core.terms import every_term
-from streamreg.exact.groups.results import GroupFits
+from streamreg.exact.group_fits import GroupFits
 from streamreg.features.encoder import Encoder
 from streamreg.features.groups import Groups
 from streamreg.monitor.words import number

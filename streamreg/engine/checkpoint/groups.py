@@ -4,7 +4,7 @@ import numpy as np
 
 from streamreg.core.checks import require, shaped
 from streamreg.exact.accumulate import DENSE, LEAST_EXPONENT
-from streamreg.exact.groups.results import GroupFits
+from streamreg.exact.group_fits import GroupFits
 from streamreg.exact.groups.sums import GREATEST_EXPONENT, GroupSums
 from streamreg.model.document import Document, array
 from streamreg.model.section import read_weights, write_weights

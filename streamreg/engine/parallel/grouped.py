@@ -11,9 +11,9 @@ from streamreg.engine.reader import Reader
 from streamreg.engine.state import State
 from streamreg.exact.absorption import TooManyTerms
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.group_fits import GroupFits
 from streamreg.exact.groups import fits, passes
 from streamreg.exact.groups.reference import GroupedReference
-from streamreg.exact.groups.results import GroupFits
 from streamreg.exact.groups.sums import GroupSums
 from streamreg.features.encoder import Encoder
 

@@ -18,10 +18,10 @@ from streamreg.engine.reader import Reader
 from streamreg.engine.settings import check_has_intervals
 from streamreg.engine.state import State
 from streamreg.exact import solvers
+from streamreg.exact.group_fits import GroupFits
 from streamreg.exact.groups import fits
 from streamreg.exact.groups.design import Design
 from streamreg.exact.groups.reference import GroupedReference
-from streamreg.exact.groups.results import GroupFits
 from streamreg.exact.solution import Solution
 from streamreg.features import cells
 from streamreg.features.unknowns import UnknownCounts, Unknowns

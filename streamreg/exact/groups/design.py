@@ -22,7 +22,7 @@ class Design:
         self.indices = np.array([CONSTANT, *map(numbering.index, self.terms)])
         self.positions = np.array([-1, *(term.position for term in self.terms)])
         kinds = np.array(["intercept", *(term.kind for term in self.terms)])
-        self.dense, self.missing, self.slots = (np.flatnonzero(kinds == kind) for kind in ("dense", "missing", "slot"))
+        self.dense, self.missing = np.flatnonzero(kinds == "dense"), np.flatnonzero(kinds == "missing")
         self.is_baseline = np.array([False, *(term.baseline and not every_level for term in self.terms)])
         place_of = dict(zip(self.positions[self.dense].tolist(), self.dense.tolist(), strict=True))
         self.filled = np.array([place_of[position] for position in self.positions[self.missing]], np.int64)

@@ -7,8 +7,8 @@ from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.core.terms import Term
 from streamreg.exact import solvers
+from streamreg.exact.group_fits import GroupFits
 from streamreg.exact.groups.design import Design
-from streamreg.exact.groups.results import GroupFits
 from streamreg.exact.groups.sums import GroupSums
 from streamreg.exact.groups.system import Systems, batches
 from streamreg.exact.solution import Solution

@@ -12,9 +12,9 @@ from streamreg.core.groupwise import Groupwise
 from streamreg.core.terms import Term
 from streamreg.exact import passes
 from streamreg.exact.accumulator import Accumulator
+from streamreg.exact.group_fits import GroupFits
 from streamreg.exact.groups import fits as results
 from streamreg.exact.groups.design import Design
-from streamreg.exact.groups.results import GroupFits
 from streamreg.exact.groups.sums import GroupSums
 from streamreg.exact.groups.system import Systems, batches
 from streamreg.exact.reweighing import PassInMemory, Reweigh
@@ -152,7 +152,7 @@ def _solve_each(fits: GroupFits, design: Design, pooled: Solution, read: Read) -
     for group, rows in _gathered(design.plain, read):
         plain = design.alone(group)
         one_pass = _Streamed(read, len(design.plain), group, plain) if rows is None else PassInMemory(rows, plain)
-        with suppress(StreamregError if rows is not None else ()):  # it did not converge
+        with suppress(StreamregError):  # it did not converge; a fault of the source is met again by the last pass
             results.put_solution(
                 fits, design, group, passes.solve(pooled.family, plain, one_pass, pooled.l1, pooled.l2)
             )

@@ -35,9 +35,10 @@ class Systems:
             self.is_fitted[:, dense] &= deviations[:, columns] > 0
 
         units, self.constant_exponent = sums.units(groups), sums.exponents[groups, CONSTANT, None]
-        self.units, self.target_unit = np.zeros(self.is_met.shape, np.int64), units[:, TARGET, None]
+        self.units: np.ndarray = np.zeros(self.is_met.shape, np.int64)
+        self.target_unit = units[:, TARGET, None]
         self.units[:, dense] = units[:, design.indices[dense]]
-        self.scales = np.ones(self.is_met.shape)
+        self.scales: np.ndarray = np.ones(self.is_met.shape)
         if plain.standardize:
             spread = np.where(deviations > 0, deviations, np.abs(self.means))[:, columns]
             self.scales[:, dense] = np.where(spread > 0, spread, 1.0)
