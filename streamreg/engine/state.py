@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamreg import families
-from streamreg.core.classwise import Classes, Classwise, Fitted
+from streamreg.core.classwise import Classes, Classwise
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
@@ -228,7 +228,8 @@ class State:
             raise StreamregError("this run has no moments: it is not of least squares or Huber, or has no reference")
         return self.reference.all_moments().named(self.encoder.terms())
 
-    def online_weights(self) -> Fitted:
+    def online_weights(self) -> Any:
+        """A `Linear`, a `Classwise` or a `Groupwise`."""
         if self.online is None:
             raise StreamregError("this model was solved, so it has no online weights; use --weights reference")
         weights = self.online.weights.linear(len(self.encoder.levels), ended=self.ended)

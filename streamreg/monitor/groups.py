@@ -28,7 +28,7 @@ _THRESHOLD_GROWTH = 1.0  # with the logarithm of the number of groups, so that m
 
 class Alarm(NamedTuple):
     group: int
-    count: int  # of the block's labelled rows that led to it
+    rows: int  # of the block's labelled rows that led to it
     earlier: np.ndarray  # the group's dense weights
     reading: np.ndarray
 
@@ -38,7 +38,7 @@ class Alarm(NamedTuple):
 
         history, now = WeightHistory([0], [linear(self.earlier)]), linear(self.reading[rd.WEIGHT])
         dense_terms = [term for term in terms if term.kind == "dense"]
-        alert = drift_alert(rows_before + self.count, now, history, dense_terms, self.reading[rd.MEAN :])
+        alert = drift_alert(rows_before + self.rows, now, history, dense_terms, self.reading[rd.MEAN :])
         alert["group"] = name
         return alert
 
@@ -132,6 +132,10 @@ class GroupMonitor:
                 alarms.append(Alarm(group, count, self.earlier[group, 0].copy(), reading))
         self.tested += len(first_ticks)
         return alarms
+
+    def scored(self) -> int:
+        """How many groups have had a label."""
+        return int(np.count_nonzero(self.sums[:, WEIGHT]))
 
     def swap_classes(self) -> None:
         self.earlier *= -1

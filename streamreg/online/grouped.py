@@ -1,6 +1,7 @@
 """The learners of `--by`: one for each group, and a pooled one, which predicts until a group's own is better."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,16 @@ from streamreg.online import group_step as g
 from streamreg.online.slabs import Slabs
 from streamreg.online.weights import Weights
 
+_ROWS_FOR_A_THREAD = 4096
 _OF_THE_POOLED = frozenset(["family", "rows", "width", "levels", "scales", "unlearned_slots", "linear"])
+
+
+def _shares(groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """The rows by group, in so many parts of about one size. No group is in two."""
+    keys = groups.astype(np.uint16)  # 16 bits sort in linear time
+    order = np.argsort(keys, kind="stable")
+    firsts = order[np.arange(1, count) * len(order) // count]
+    return np.split(order, keys.searchsorted(keys[firsts], sorter=order))
 
 
 def _unread(block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -32,7 +42,7 @@ class GroupedWeights:
     def __init__(self, blank: Weights) -> None:
         self.pooled, self.members = blank, Slabs(copy.copy(blank))
         self.members.blank.head[f.IS_SPARING] = 1
-        self._guide = copy.copy(blank)  # it learns nothing, and only describes blocks to the groups' learners
+        self._guides: list[Weights] = []  # one for each thread. They learn nothing, and only describe blocks.
         self.contests = np.zeros((0, g.FIELDS))  # with spare rows
         self.run = np.zeros(3, np.int64)
 
@@ -45,24 +55,34 @@ class GroupedWeights:
         self.members.reserve(groups, self.pooled, zeroed)
         self.contests = with_rows(self.contests, groups)
 
-    def learn_own(self, block: Block, late: LateLabels | None = None, readings: Readings | None = None) -> np.ndarray:
+    def learn_own(
+        self, block: Block, late: LateLabels | None = None, readings: Readings | None = None, threads: int = 1
+    ) -> np.ndarray:
         """Run each row on its group's learner. Returns a row of results for each, which `learn` takes.
 
         They need nothing of the pooled learner. So each group runs all its rows of a block together, while its
         learner is in cache, however often the pooled one pauses for a report.
         """
         assert block.groups is not None
-        own, guide = np.full((len(block), 3), np.nan), self._guide
-        guide.started = list(self.pooled.started)
         self.pooled.reserve(block.width, block.layout.slot_count, 0, block.layout.zeroed)
         self.pooled.reserve_typical(len(block.slots))
         self.reserve(int(block.groups.max(initial=-1)) + 1, block.layout.zeroed)
-        order = np.argsort(block.groups.astype(np.uint16), kind="stable")  # 16 bits sort in linear time
+        groups, own = block.groups, np.full((len(block), 3), np.nan)
         places, values = _unread(block) if readings is None else (readings.places, readings.values)
-        with guide.pointed_at(block, None, own, late):
-            g.run_members(guide.call, self.members.calls, block.groups, order, fc.OWN, own, places, values)
-        if (row := guide.call[f.DIVERGED_AT]) >= 0:
-            raise StreamregError(f"in one group of --by, {self.members.member(int(block.groups[row])).diverged()}")
+        shares = _shares(groups, min(threads, len(block) // _ROWS_FOR_A_THREAD + 1))
+        self._guides += [copy.copy(self.members.blank) for _ in shares[len(self._guides) :]]
+
+        def run(guide: Weights, order: np.ndarray) -> int:
+            guide.started = list(self.pooled.started)
+            with guide.pointed_at(block, None, own, late):
+                g.run_members(guide.call, self.members.calls, groups, order, fc.OWN, own, places, values)
+            return int(guide.call[f.DIVERGED_AT])
+
+        with ThreadPoolExecutor(len(shares)) as pool:
+            others = pool.map(run, self._guides[1:], shares[1:])
+            diverged_at = max([run(self._guides[0], shares[0]), *others])
+        if diverged_at >= 0:
+            raise StreamregError(f"in one group of --by, {self.members.member(int(groups[diverged_at])).diverged()}")
         return own
 
     def learn(
@@ -113,12 +133,12 @@ class GroupedWeights:
                 weights.dense[numbers], weights.missing[numbers] = dense, missing + at_mean
             weights.slot[numbers], weights.unseen[numbers, :typical_count] = slots, typical
             if ended:
-                for number in numbers.start + np.flatnonzero(slab.head[:, f.IN_BATCH]):
+                for number in (numbers.start + np.flatnonzero(slab.head[:, f.IN_BATCH])).tolist():
                     weights.put(number, members.member(number).linear(len(pooled.unseen), ended=True))
             if typical_count:  # a level that a group has not met counts as its average one
                 averages = weights.unseen[numbers][:, slot_columns[: members.level_count]]
                 np.copyto(weights.slot[numbers], averages, where=slab.levels[:, :, f.SEEN] == 0)
-        for number in np.flatnonzero(members.heads(f.ROWS) == 0):  # their rows all wait for labels
+        for number in np.flatnonzero(members.heads(f.ROWS) == 0).tolist():  # their rows all wait for labels
             weights.put(number, pooled)
         return weights
 

@@ -32,6 +32,7 @@ from streamreg.online.weights import Weights
 from streamreg.sources.base import Piece
 
 _CHEAP_TERMS = 256  # a reference with more is refitted only once that costs little beside reading the rows
+_CHEAP_GROUPS, _ROWS_FOR_A_REFIT = 128, 256  # likewise, once the groups have so many rows each
 
 
 class _Alarm(NamedTuple):
@@ -193,7 +194,9 @@ class Learning:
         rows = _Stretch(block, times, late, labelled, probabilities)
         if online.groups is not None and isinstance(online.weights, GroupedWeights):
             readings = online.groups.expect(block)
-            rows = rows._replace(own=online.weights.learn_own(block, late, readings), readings=readings)
+            rows = rows._replace(
+                own=online.weights.learn_own(block, late, readings, self.sums.threads), readings=readings
+            )
         learned = block if len(labelled) == len(block) else block.take(np.asarray(labelled))
         self.state.encoder.count(learned)
         if self.state.reference is not None:
@@ -249,6 +252,8 @@ class Learning:
         levels = max(map(len, state.encoder.levels.values()), default=0)
         others = len(state.encoder.dense) + state.encoder.layout.slot_count - levels
         is_cheap = levels + others <= _CHEAP_TERMS or self.online.metrics.rows >= (levels + others) * (others + 64)
+        if self.online.groups is not None and (groups := self.online.groups.scored()) > _CHEAP_GROUPS:
+            is_cheap = is_cheap and self.online.metrics.rows >= _ROWS_FOR_A_REFIT * groups
         if state.reference is None or not is_cheap:
             return None
         self.sums.wait()

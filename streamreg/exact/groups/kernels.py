@@ -4,15 +4,33 @@ import math
 
 import numpy as np
 
-from streamreg.core.jit import helper, kernel
-from streamreg.core.simd import floats_at, shift
+from streamreg.core.jit import helper, inline, kernel
+from streamreg.core.simd import WIDTH, Pointer, floats_at, load, prefetch, put, shift, splat
 from streamreg.exact import accumulate, dd
 from streamreg.exact.accumulate import DENSE, LEAST_EXPONENT, TARGET
+
+_MOST_EXPONENT = 1024  # of any float
+_HEADROOM = 4  # powers of two, since a young group's sums would otherwise be rescaled on most rows
+
+
+@inline
+def _add_products(cells: Pointer, low: int, row: Pointer, dense: int, work: Pointer, pitch: int) -> None:
+    """Add the row's triangle of products. Their factors are first laid out as the cells are, to fill vectors."""
+    left, right, count = work, shift(work, pitch), accumulate.start(dense)
+    for j in range(dense):
+        for i in range(0, j + 1, WIDTH):  # what spills into the next cells is overwritten in its turn
+            put(left, accumulate.start(j) + i, splat(row[j]))
+            put(right, accumulate.start(j) + i, load(row, i))
+    whole = count - count % WIDTH
+    for at in range(0, whole, WIDTH):
+        dd._add_some(cells, low, right, pitch, at, load(left, at), 0.0)
+    for at in range(whole, count):
+        dd._add_some(cells, low, right, pitch, at, left[at], 0.0)
 
 
 @helper
 def _make_room(sums: np.ndarray, table: np.ndarray, size: int, exponents: np.ndarray, term: int, x: float) -> None:
-    accumulate._cover(sums, table, size, exponents, term, math.frexp(x)[1])
+    accumulate._cover(sums, table, size, exponents, term, min(math.frexp(x)[1] + _HEADROOM, _MOST_EXPONENT))
 
 
 @kernel
@@ -36,13 +54,19 @@ def add_rows(
 ) -> None:
     """`accumulate`, a row at a time. Its tiles pay only for dozens of rows, and a chunk may have one for each group."""
     dense, low = exponents.shape[1], sums.shape[2]
-    memory, active = np.zeros(2 * dense), np.empty(len(gappy) + len(slots), np.int64)
+    pitch = accumulate.start(dense) + WIDTH
+    memory, active = np.zeros(2 * dense + WIDTH + 3 * pitch), np.empty(len(gappy) + len(slots), np.int64)
     row, slab = floats_at(memory.ctypes.data), floats_at(sums.ctypes.data)
     for r in range(len(groups)):
         group = groups[r]
         if group < 0:
             continue
         rows[group] += counts[r]
+        coming = groups[min(r + 2, len(groups) - 1)]
+        for at in range(0, min(2 * low, 256), WIDTH):
+            prefetch(slab, 2 * low * coming + at)
+        prefetch(floats_at(exponents.ctypes.data), dense * coming)
+        prefetch(floats_at(exponents.ctypes.data), dense * coming + WIDTH)
         for j in range(dense):
             x = floats_at(addresses[j - DENSE])[r * stride] if j >= DENSE else targets[r] if j == TARGET else 1.0
             x *= roots[r]
@@ -51,8 +75,7 @@ def add_rows(
                 _make_room(sums[group], table, size, exponents[group], j, x)
             row[j] = x * shrinks[exponents[group, j] - LEAST_EXPONENT]
         cells = shift(slab, 2 * low * group)
-        for j in range(dense):
-            dd.add_multiple(shift(cells, accumulate.start(j)), low, row, dense, j + 1, row[j], 0.0)
+        _add_products(cells, low, row, dense, shift(row, 2 * dense + WIDTH), pitch)
         count = 0
         for j in gappy:
             if not abs(floats_at(addresses[j])[r * stride]) < np.inf:
