@@ -40,7 +40,7 @@ class Systems:
         self.units[:, dense] = units[:, design.indices[dense]]
         self.scales: np.ndarray = np.ones(self.is_met.shape)
         if plain.standardize:
-            spread = np.where(deviations > 0, deviations, np.abs(self.means))[:, columns]
+            spread = np.abs(np.where(deviations > 0, deviations, self.means))[:, columns]
             self.scales[:, dense] = np.where(spread > 0, spread, 1.0)
         self.scales = np.ldexp(self.scales, -self.units)
         self.scales[:, 0] = 0
