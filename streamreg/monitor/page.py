@@ -70,7 +70,7 @@ def _charts(view: View) -> list[plots.Lines]:
             {"last target": view.history["rolling_last_baseline"]} if "rolling_last_baseline" in view.history else {}
         )
         if summary["reference"]:
-            series["reference, in-sample"] = np.full(len(rows), summary["reference"]["loss"], float)
+            series["reference, in-sample"] = np.full(len(rows), words.reference_loss(summary), float)
         title = f"Rolling {words.scores_of(summary).label}"
         charts.append(plots.lines(title, "rows", rows, series, marks, "drift alert", log_y=True, skip=len(rows) // 50))
     if len(view.snapshot_rows) > 1 and view.snapshots:

@@ -145,6 +145,11 @@ def interval_line(interval: dict[str, float]) -> str:
     return f"The {level:g}% intervals covered {coverage:.1%} of the targets, and were {width} wide on average"
 
 
+def reference_loss(summary: dict[str, Any]) -> Any:
+    """In-sample: of the groups' exact fits, if there are any."""
+    return (summary.get("groups", {}).get("reference") or summary["reference"])["loss"]
+
+
 def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     """The table of losses: its header and rows."""
     online, reference, ahead = summary["online"], summary["reference"], summary["ahead"]
@@ -154,7 +159,7 @@ def scores(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
         last_label += f", {family_scores.last_metric}"
     rows = []
     if reference:
-        rows.append([f"reference ({reference_title(reference)})", ahead["reference"], reference["loss"], "", ""])
+        rows.append([f"reference ({reference_title(reference)})", ahead["reference"], reference_loss(summary), "", ""])
     rows.append(["online", ahead["online"], online["loss"], online["progressive"], online["rolling"]])
     for key, label in family_scores.labels.items():
         rows.append([f"  {label}", "", "", online.get(key, ""), online[f"rolling_{key}"]])

@@ -115,6 +115,8 @@ def bounds_for(state: State, model: Model, level: float) -> Bounds:
     check_has_intervals(state.family)
     if state.online is None:
         raise StreamregError("after solve, only a least-squares or ridge fit has prediction intervals; use fit")
+    if state.settings.by and model.source == "reference" and not state.family.is_quadratic:
+        raise StreamregError("the groups' exact fits were not judged on later rows; for bounds, use --weights online")
     if state.is_spoiled(solution):
         raise StreamregError("the reference has changed too much since its errors were measured; use --weights online")
     errors = holdout.ONLINE_ERROR if model.source == "online" else holdout.REFERENCE_ERROR
