@@ -154,3 +154,9 @@ def test_another_program_predicts_from_the_model_section(tmp_path):
     slopes = np.reshape(own["numeric"], (-1, 2))[places]
     assert all(own["own"])
     np.testing.assert_allclose(np.take(own["intercept"], places) + (slopes * values).sum(axis=1), run.predict(frame))
+
+
+def test_reports_give_the_loss_of_the_groups_fits():
+    reports = []
+    run = streamreg.fit(fleet(), "y", by="g", callback=reports.append)
+    assert reports[-1]["reference_loss"] == pytest.approx(run.summary()["groups"]["reference"]["loss"])

@@ -76,7 +76,7 @@ class Reporter:
         online, skipped = self.learning.online, dict(self.learning.state.tally.skipped)
         figures, used = summary.online_figures(self.learning.state), online.metrics.rows
         reference_loss = self._solution.loss if self._solution else math.nan
-        if state.settings.by and self._solution and self._solution.groups:
+        if self.learning.state.settings.by and self._solution and self._solution.groups:
             reference_loss = self._solution.groups.overall_loss
         status = {
             "row": used,
