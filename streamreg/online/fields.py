@@ -112,7 +112,7 @@ MIN_BOUND = 5.0  # standardised values are clipped here, until larger ones recur
 
 # `dense` has these planes, with the lanes of each column side by side. A weight is its VALUE moved towards
 # zero by its THRESHOLD (the L1 penalty gathered so far), stopping at zero.
-VALUE, THRESHOLD, WEIGHT_SNAPSHOT, VALUE_SERVED, THRESHOLD_SERVED, KEEP, PULL = range(7)
+VALUE, THRESHOLD, WEIGHT_SNAPSHOT, KEEP, PULL, VALUE_SERVED, THRESHOLD_SERVED = range(7)
 PLANES = 7
 
 # A sparse term (a level, or a missing-value indicator) is one record: four counters, then its lanes' values and
@@ -162,9 +162,9 @@ TILE = 32  # rows transposed from columns at a time
 
 def planes_needed(head: np.ndarray) -> int:
     """The step touches no later plane under these settings."""
-    if head[L1] or head[L2]:
+    if head[BATCH] > 1:
         return PLANES
-    return THRESHOLD_SERVED + 1 if head[BATCH] > 1 else WEIGHT_SNAPSHOT + 1
+    return PULL + 1 if head[L1] or head[L2] else WEIGHT_SNAPSHOT + 1
 
 
 @inline

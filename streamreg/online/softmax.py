@@ -217,7 +217,7 @@ def _shrink(weights: Weights, factor: float) -> None:
     """Multiply all that a margin is made from."""
     weights.head[f.BIAS : f.BIAS_SNAPSHOT + WIDTH] *= factor
     weights.head[f.RESIDUAL] *= factor
-    weights.dense[: f.KEEP] *= factor
+    weights.dense[[f.VALUE, f.THRESHOLD, f.WEIGHT_SNAPSHOT, f.VALUE_SERVED, f.THRESHOLD_SERVED]] *= factor
     for table in weights.gaps, weights.levels, weights.typical:
         for part in f.TERM_VALUE, f.TERM_SNAPSHOT, f.TERM_THRESHOLD, f.TERM_VALUE_SERVED, f.TERM_THRESHOLD_SERVED:
             table[:, f.TERM_COUNTERS + part * weights.lanes :][:, : weights.lanes] *= factor

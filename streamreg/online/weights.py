@@ -180,7 +180,7 @@ class Weights:
         columns[f.INVERSE, new], columns[f.GATE, new], columns[f.BOUND, new] = 1, -1, f.MIN_BOUND
         columns[f.ABSENT, new] = head[f.ROWS] - head[f.REFRESHED]
         if self.width:  # a late column has shared in the penalty all along, like any other without values
-            self.dense[f.KEEP :, new] = self.dense[f.KEEP :, :1]
+            self.dense[f.KEEP : f.PULL + 1, new] = self.dense[f.KEEP : f.PULL + 1, :1]
             self.dense[f.THRESHOLD, new] = self.dense[f.THRESHOLD, :1]
             self.dense[f.THRESHOLD_SERVED, new] = self.dense[f.THRESHOLD_SERVED, :1]
         elif self.rows:

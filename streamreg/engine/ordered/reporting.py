@@ -70,12 +70,19 @@ class Reporter:
                 self._solution = state.reference.solution(state.encoder.terms(), state.rival_weights())
         self._solve_due = started + _COST_SHARE * (time.monotonic() - started)
 
+    def _reference_loss(self) -> float:
+        if self._solution is None:
+            return math.nan
+        if self.learning.state.settings.by:
+            return math.nan if self._solution.groups is None else self._solution.groups.overall_loss
+        return self._solution.loss
+
     def _status(self, solve: bool = True) -> Report:
         if solve:
             self._solve_if_due()
         online, skipped = self.learning.online, dict(self.learning.state.tally.skipped)
         figures, used = summary.online_figures(self.learning.state), online.metrics.rows
-        reference_loss = self._solution.loss if self._solution else math.nan
+        reference_loss = self._reference_loss()
         if self.learning.state.settings.by and self._solution and self._solution.groups:
             reference_loss = self._solution.groups.overall_loss
         status = {
