@@ -36,6 +36,13 @@ def test_drifting_sensor(capsys):
     assert "per volt now: 33" in out
 
 
+def test_day_ahead(capsys):
+    pipeline("day_ahead")()
+    model, last_week, coverage = map(float, re.findall(r": ([\d.]+)", capsys.readouterr().out)[:3])
+    assert model < last_week
+    assert coverage == pytest.approx(90, abs=3)
+
+
 def test_association_mapping(tmp_path, capsys):
     pipeline("association_mapping")(tmp_path, splits=1)
     batch, online, normal, *_ = map(float, re.search(r"^40 (.*)", capsys.readouterr().out, re.MULTILINE)[1].split())

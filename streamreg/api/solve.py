@@ -19,6 +19,7 @@ from streamreg.engine.state import State
     l2='The L2 penalty, or "cv".',
     best_subset="Find the best fit with at most this many terms.",
     robust_errors="Whether to give HC1 standard errors, for unequal noise.",
+    time="The time column for `lag` and `trailing`. By default, the one date column.",
     cluster="A column whose groups of rows have related noise, for CR1 standard errors.",
 )
 def solve(
@@ -45,6 +46,7 @@ def solve(
     best_subset: int | None = None,
     robust_errors: bool = False,
     cluster: str | None = None,
+    time: str | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: bool = False,

@@ -175,6 +175,7 @@ def solve(
     best_subset: o.BestSubset = None,
     robust_errors: o.RobustErrors = False,
     cluster: o.Cluster = None,
+    time: o.Time = None,
     no_intercept: o.NoIntercept = False,
     no_standardize: o.NoStandardize = False,
     out: o.Out = None,

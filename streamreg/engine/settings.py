@@ -15,6 +15,7 @@ from streamreg.engine import outputs
 from streamreg.families.base import Family
 from streamreg.features.delay import delay_too_long
 from streamreg.features.factors import Factor
+from streamreg.features.past import Delay
 from streamreg.features.schema import Schema
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.sources.base import folded
@@ -237,6 +238,10 @@ class Settings:
     def delay_seconds(self) -> float:
         return _seconds("delay", self.delay)
 
+    @property
+    def label_delay(self) -> Delay:
+        return Delay(self.delay_seconds, True) if self.delay_seconds else Delay(self.delay + 1.0 if self.delay else 0.0)
+
     def schema(self) -> Schema:
         """What these settings say of the columns, before any are seen."""
         response, intercept = self.target, self.intercept
@@ -281,6 +286,8 @@ class Settings:
             by=self.by,
             time=self.time,
             wants_time=bool(self.window_seconds or self.delay_seconds),
+            delay=self.label_delay,
+            hold=self.hold,
             complete_rows=self.missing == "drop",
             intercept=intercept,
             has_classes=has_classes,

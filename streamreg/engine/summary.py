@@ -178,7 +178,7 @@ def _notes(state: State) -> list[str]:
             )
     if not (state.ended or state.live):
         notes.append("The run stopped before the end of its input; go on with --resume")
-    return notes
+    return notes + (state.encoder.history.notes() if state.encoder.history else [])
 
 
 def _hints(state: State) -> list[str]:

@@ -21,10 +21,12 @@ from streamreg.features import casing, kinds
 from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.factors import Factor
 from streamreg.features.groups import Groups
+from streamreg.features.history import History
 from streamreg.features.keys import SparseTerms
 from streamreg.features.levels import JOINER, Levels
 from streamreg.features.naming import dense_names, level_order, names_at_level, names_of_levels, recipe_name
 from streamreg.features.parse import Parsed
+from streamreg.features.past import origins_of
 from streamreg.features.schema import Schema
 from streamreg.features.screen import Screen
 from streamreg.features.strings import as_names, large_strings, taken
@@ -59,8 +61,10 @@ class Encoder:
     rows: int = 0  # that have been counted, all of which lack a column that comes later
     may_widen: bool = True  # whether one column may name more levels than the others, as an exact fit needs
     groups: Groups | None = None  # of --by
+    history: History | None = None  # for `lag` and `trailing`; copies share it, and only learning changes it
 
     def __post_init__(self) -> None:
+        self.history = self.history or History.of(self.schema)
         self._level_terms: dict[str, tuple[tuple[int, ...], LevelTerms]] = {}  # by recipe, the last that were made
         self.adopt(self.schema)
 
@@ -389,7 +393,7 @@ class _TermList:
     def build(self) -> Terms:
         for recipe in filter(self.schema.is_ready, self.schema.recipes):
             name = recipe_name(recipe)
-            origin = JOINER.join(sorted({column for factor in recipe for column in factor.columns}))
+            origin = JOINER.join(sorted({name for factor in recipe for name in origins_of(factor)}))
             if name in self.encoder.levels:
                 self._add_slots(recipe, name, origin)
                 self.has_constant = True  # its levels add up to one

@@ -5,7 +5,7 @@ from typing import Any
 from streamreg.core.atomic import PathLike
 from streamreg.core.checks import require
 from streamreg.core.tally import Tally
-from streamreg.engine.checkpoint import exact, online, position, screen, softmax
+from streamreg.engine.checkpoint import exact, history, online, position, screen, softmax
 from streamreg.engine.ledger import Ledger
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
@@ -47,6 +47,7 @@ def _write_state(state: State) -> Document:
         "learned": state.ledger.document(),
         "ranges": screen.write(state.encoder.screen.with_spans(state.encoder.schema.spans)),
         "like_codes": state.encoder.schema.like_codes,
+        "history": history.write(state.encoder.history, state.ended),
         "outputs": [{"name": name, "mark": mark} for name, mark in state.outputs.items()],
         "read_as": state.read_as,
         "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
@@ -84,6 +85,9 @@ def _read_state(model: Document, checkpoint: Document) -> State:
     state.encoder.screen = screen.read(checkpoint.get("ranges", []))
     state.encoder.schema.spans = state.encoder.screen.spans()
     state.encoder.schema.like_codes = list(checkpoint.get("like_codes", []))
+    state.encoder.schema.delay, state.encoder.schema.hold = settings.label_delay, settings.hold
+    if state.encoder.history is not None:
+        state.encoder.history = history.read(checkpoint["history"], state.encoder.schema)
     if checkpoint["online"] is not None:
         state.online = online.read(checkpoint["online"], state)
     _read_fits(checkpoint["reference"], checkpoint["solution"], state)

@@ -21,6 +21,7 @@ from streamreg.engine.reader import Arrival, Reader
 from streamreg.engine.settings import Job
 from streamreg.engine.state import Epochs, State
 from streamreg.features.encoder import Encoder
+from streamreg.features.history import History
 from streamreg.features.naming import check_bases
 from streamreg.sources.base import Piece
 from streamreg.sources.position import Position
@@ -136,6 +137,8 @@ class Loop:
             self.reporter.epoch = len(online.epochs.losses) + 2
             if not online.epochs.position.marks:
                 online.weights.close_batch()
+                if (history := self.state.encoder.history) is not None:
+                    history.epoch = History(self.state.encoder.schema)
             yield from self._pass(Purpose.REVISIT, online.epochs.position)
             if not self.signal.has_come():
                 online.epochs = Epochs([*online.epochs.losses, online.epochs.loss_sum / online.epochs.weight_sum])
@@ -179,7 +182,10 @@ class Loop:
         state, (piece, encoder, result) = self.state, arrival
         if encoder is not state.encoder:  # it was parsed before the model started afresh
             result = decoder.following(state.encoder).parse(piece)
-        parsed = decoder.complete(result, state.encoder)
+        history = state.encoder.history
+        if history is not None and decoder.purpose is Purpose.REVISIT:
+            history = history.epoch
+        parsed = decoder.complete(result, state.encoder, history)
         self._is_between_pieces = False
         self.reporter.note(piece, parsed.tally.read if parsed else 0)
         if decoder.purpose is Purpose.LEARN:

@@ -37,6 +37,8 @@ def merge(runs: Iterable[tuple[str, State]]) -> State:
 
 
 def _sums_of(name: str, run: State) -> Sums:
+    if run.encoder.history is not None:
+        raise StreamregError(f"{name} has lag or trailing, which cannot reach into another's rows; solve them together")
     if run.reference is None or not run.family.is_quadratic or run.settings.half_life or run.settings.has_sandwich:
         raise StreamregError(
             f"{name} cannot be merged exactly: only least-squares moments add up, without --half-life, "

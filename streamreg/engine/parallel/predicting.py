@@ -181,8 +181,8 @@ class Predictor:
         """At least one result, which has no rows if the source has none."""
         with reader:
             decoder, is_empty = reader.decoder(self.model.encoder.schema, Purpose.PREDICT, self.keep), True
-            check_keys(reader.source, decoder.request)
-            pieces = reader.pieces(decoder, Position())
+            check_keys(reader.source, replace(decoder, with_target=False).request)
+            pieces = reader.pieces(decoder, Position(), histories=reader.going_on(decoder, [self.model.encoder]))
             calls = (None if piece is None else (None, (self, decoder, piece)) for piece in pieces)
             for _, predicted in filter(None, reader.scheduler.ordered(Predictor.predict_piece, calls)):
                 if predicted is not None:

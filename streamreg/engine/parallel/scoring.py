@@ -118,7 +118,8 @@ def score(reader: Reader, rivals: Sequence[Rival], is_stopped: Callable[[], bool
     with reader:
         decoder = _decoder(reader, [model.encoder.schema for model in scorer.models], is_stopped)
         check_keys(reader.source, decoder.request)
-        pieces = takewhile(lambda _: not is_stopped(), reader.pieces(decoder, Position()))
+        histories = reader.going_on(decoder, [model.encoder for model in scorer.models])
+        pieces = takewhile(lambda _: not is_stopped(), reader.pieces(decoder, Position(), histories=histories))
         calls = (None if piece is None else (piece, (scorer, decoder, piece)) for piece in pieces)
         with closing(reader.scheduler.ordered(Scorer.score_piece, calls)) as results:
             for piece, scored in filter(None, results):

@@ -19,6 +19,7 @@ from streamreg.exact.clusters import Influence, Membership, Scores
 from streamreg.exact.passes import Reweigh
 from streamreg.exact.validation import FoldReweigh
 from streamreg.features.encoder import Encoder
+from streamreg.features.history import History
 from streamreg.features.parse import Parsed
 from streamreg.monitor.pace import Pace
 from streamreg.sources.base import Piece
@@ -175,12 +176,15 @@ class Passes:
         """One pass: each bundle, with what `task(*shared, decoder, bundle)` made of it."""
         self._count += 1
         decoder = self.reader.decoder(self.state.encoder.schema, purpose)
-        bundles = _bundles(self.reader.pieces(decoder, Position(), counted))
+        history = History.of(decoder.schema)
+        bundles = _bundles(self.reader.pieces(decoder, Position(), counted, [history]))
         calls = ((bundle, (*shared, decoder, bundle)) for bundle in bundles)
         for bundle, result in filter(None, self.reader.scheduler.ordered(task, calls)):
             for piece in bundle.pieces:
                 self._pace.note(piece.progress, piece.lag)
             yield bundle, result
+        if purpose is Purpose.LEARN:
+            self.state.encoder.history = history
 
     def _show(self, rows: int) -> None:
         self._rows_passed += rows
