@@ -14,6 +14,7 @@ from streamreg.core.groupwise import Groupwise
 from streamreg.core.linear import Linear
 from streamreg.core.tally import Tally
 from streamreg.engine.ledger import Ledger
+from streamreg.engine.origin import Origin
 from streamreg.engine.settings import Settings, check_has_intervals
 from streamreg.exact.accumulator import Accumulator
 from streamreg.exact.groups.reference import GroupedReference
@@ -138,6 +139,7 @@ class State:
     notes: dict[str, str] = field(default_factory=dict)  # by topic
     live: bool = False  # whether its source is a feed
     ended: bool = False  # whether it reached the end of its source
+    origin: Origin | None = None  # if it started from another model
 
     def __post_init__(self) -> None:
         self.encoder.may_widen = self.settings.reference
@@ -188,6 +190,16 @@ class State:
     def _usual_family(self) -> Family:
         labels = self.encoder.schema.labels
         return families.default(labels is not None, is_multiclass=labels is not None and len(labels.names) > 2)
+
+    @property
+    def rows_behind(self) -> int:
+        """Those that were used, by this run or by the model that it started from."""
+        return self.tally.used + (self.origin.rows if self.origin else 0)
+
+    @property
+    def has_carried_reference(self) -> bool:
+        """Whether the reference holds rows of the model that the run started from."""
+        return self.origin is not None and self.origin.is_in_reference
 
     def classes(self) -> Classes:
         labels = self.encoder.schema.labels
@@ -261,6 +273,10 @@ class State:
         if self.online is None:
             return "reference"
         is_whole = self.ended and not self.live
+        if self.origin is not None:
+            if self.origin.keeps_to_online(self.online.metrics.rows, len(self.class_names)):
+                return "online"
+            is_whole = is_whole and self.origin.weights == "reference"
         if not (is_whole or self.online.holdout.favours_reference(self.online.metrics.rows)):
             return "online"
         solution = self.solved()

@@ -118,10 +118,21 @@ class Reference:
             return block
         factor = 2.0 ** (-len(block) / self.half_life)
         remaining = 2.0 ** (-np.arange(len(block) - 1, -1, -1) / self.half_life)
-        for moments in [self.moments] if self.family.is_quadratic else [self.moments, self.curvature]:
+        for moments in self._sums:
             moments.extend(block.width, block.layout)  # before its rows are counted, or they would seem to lack columns
-            moments.discount(factor)
+        self.fade(factor)
+        for moments in self._sums:
             moments.rows += remaining.sum() - len(block)  # each row counts for as much as is left of it
+        return block.retarget(block.target, np.maximum(block.row_weights() * remaining, 1e-300))
+
+    @property
+    def _sums(self) -> list[Accumulator]:
+        return [self.moments] if self.family.is_quadratic else [self.moments, self.curvature]
+
+    def fade(self, factor: float) -> None:
+        """Let the rows that have been absorbed count for this share of what they did."""
+        for moments in self._sums:
+            moments.discount(factor)
             moments.log_weights = np.nan
         self.loss_offset *= factor
         self.scale_sums = self.scale_sums * factor
@@ -129,7 +140,6 @@ class Reference:
         self.sample = self.sample.discounted(factor)
         self.earlier_weight *= factor
         self.earlier_excess *= factor
-        return block.retarget(block.target, np.maximum(block.row_weights() * remaining, 1e-300))
 
     def _absorb(self, terms: list[Term] | None, tolerance: float | None = None) -> newton.Outcome:
         """Take the buffered rows in. `terms` and a `tolerance` are given for a step whose fit is reported."""

@@ -7,6 +7,7 @@ from streamreg.core.checks import require
 from streamreg.core.tally import Tally
 from streamreg.engine.checkpoint import exact, history, online, position, screen, softmax
 from streamreg.engine.ledger import Ledger
+from streamreg.engine.origin import Origin
 from streamreg.engine.settings import Settings
 from streamreg.engine.state import State
 from streamreg.model import file, section
@@ -53,6 +54,7 @@ def _write_state(state: State) -> Document:
         "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
         "live": state.live,
         "ended": state.ended,
+        "origin": state.origin and state.origin.document(),
         "online": state.online and online.write(state.online, keep_targets=not state.ended),
         "reference": state.reference and fits.write_reference(state.reference),
         "folds": [exact.write_moments(fold) for fold in state.folds],
@@ -78,10 +80,11 @@ def _read_state(model: Document, checkpoint: Document) -> State:
         notes={entry["topic"]: entry["text"] for entry in checkpoint["notes"]},
         live=checkpoint["live"],
         ended=checkpoint["ended"],
+        origin=Origin.from_document(checkpoint.get("origin")),
         folds=[exact.read_moments(fold) for fold in checkpoint["folds"]],
     )
     require(state.family == family)
-    state.encoder.rows = state.tally.used
+    state.encoder.rows = state.rows_behind
     state.encoder.screen = screen.read(checkpoint.get("ranges", []))
     state.encoder.schema.spans = state.encoder.screen.spans()
     state.encoder.schema.like_codes = list(checkpoint.get("like_codes", []))

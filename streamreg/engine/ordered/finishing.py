@@ -22,7 +22,7 @@ _OTHER_ROWS = "the source has other rows than the run has learned"
 def finish_reference(state: State, reader: Reader) -> None:
     if state.reference is None or not state.tally.used or (state.ended and state.solution is not None):
         return
-    can_reread = reader.source.rewindable and not state.settings.id
+    can_reread = reader.source.rewindable and not (state.settings.id or state.has_carried_reference)
     if can_reread and state.reference.cut_blocks and state.tally.used <= _FEW_ROWS:
         state.reference = _from_the_start(state, reader) or state.reference
     reference, terms, rival = state.reference, state.encoder.terms(), state.rival_weights()

@@ -111,7 +111,7 @@ class Learning:
         if state.family == online.weights.family:
             if labels and labels_before and not labels.is_multiclass and labels.positive != labels_before.positive:
                 self._swap_classes()
-                if state.reference is not None and online.metrics.rows:
+                if state.reference is not None and (online.metrics.rows or state.has_carried_reference):
                     state.reference.swap_classes()
         elif labels_before is None:
             state.start_learning()
@@ -128,7 +128,7 @@ class Learning:
 
     def _swap_classes(self) -> None:
         online = self.online
-        has_learned = online.metrics.rows > 0
+        has_learned = online.metrics.rows > 0 or self.state.origin is not None
         if online.waiting is not None:
             online.waiting.swap_classes(has_learned)
         if has_learned:

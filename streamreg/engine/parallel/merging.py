@@ -44,6 +44,8 @@ def _sums_of(name: str, run: State) -> Sums:
             f"{name} cannot be merged exactly: only least-squares moments add up, without --half-life, "
             "--cluster or --robust-errors; solve all the rows together"
         )
+    if run.has_carried_reference:
+        raise StreamregError(f"{name} also holds the rows of its --init model, which could count twice; solve its own")
     return Sums(run.encoder, run.folds or [run.reference.moments], run.tally).copy()
 
 

@@ -131,15 +131,18 @@ class SoftmaxReference:
         factor = 2.0 ** (-len(block) / self.half_life)
         remaining = 2.0 ** (-np.arange(len(block) - 1, -1, -1) / self.half_life)
         self.moments.extend(block.width, block.layout)
-        self.moments.discount(factor)
+        self.fade(factor)
         self.moments.rows += remaining.sum() - len(block)
+        return block.retarget(block.target, np.maximum(block.row_weights() * remaining, 1e-300))
+
+    def fade(self, factor: float) -> None:
+        self.moments.discount(factor)
         self.class_weights = {index: max(weight * factor, 1e-300) for index, weight in self.class_weights.items()}
         if self.quadratic is not None:
             self.quadratic = self.quadratic._replace(expansion=self.quadratic.expansion * max(factor, 1e-100))
         self.sample = self.sample and self.sample.discounted(factor)
         self.earlier_weight *= factor
         self.earlier_excess *= factor
-        return block.retarget(block.target, np.maximum(block.row_weights() * remaining, 1e-300))
 
     def _objective(self, basis: Basis, expand: Any) -> Objective:
         prior = self.family.prior_precision / self.moments.rows
