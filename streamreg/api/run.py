@@ -197,6 +197,13 @@ class Run:
         del own["path"]
         return own | report | {"against": compared}
 
+    @documented(weights='"online" or "reference". By default, those that `predict` uses.')
+    def to_sql(self, *, weights: str | None = None) -> str:
+        """One expression that gives the predictions in DuckDB or SQLite, from columns of the same names."""
+        from streamreg.model import sql
+
+        return sql.expression(self._state.model(weights))
+
     @documented(path="Where to write it, in place of any file that is there.")
     def save(self, path: PathLike) -> None:
         """Write the model file, atomically."""

@@ -283,6 +283,15 @@ def show(
         _print(run, json, every_term=all)
 
 
+@_command("streamreg export fare.model --sql > fare.sql")
+def export(model_file: o.ModelFile, sql: o.Sql = False, weights: o.Weights = None) -> None:
+    """Print a saved model in a form that predicts without streamreg."""
+    if not sql:
+        raise StreamregError("export needs a form; give --sql")
+    expression = streamreg.load(model_file).to_sql(weights=weights)
+    sys.stdout.buffer.write(f"{expression}\n".encode())  # UTF-8 in any locale, since levels must match exactly
+
+
 @_command("streamreg merge monday.model tuesday.model --out week.model")
 def merge(models: o.ModelFiles, out: o.MergeOut, overwrite: o.Overwrite = False, json: o.Json = False) -> None:
     """Join models that were solved apart into exactly the fit of all their rows."""

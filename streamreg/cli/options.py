@@ -72,6 +72,7 @@ Predictions = Annotated[Text, _output("Write each row's prediction: .csv, .parqu
 Keep = Annotated[Texts, _output("Copy a column to the output; repeat it.", "COLUMN")]
 Json = Annotated[bool, _output("Print one JSON object instead of the summary.", None, "--json")]
 Html = Annotated[Text, _output("Write the report as one HTML page.", "FILE")]
+Sql = Annotated[bool, _output("As one SQL expression, for DuckDB or SQLite.", None, "--sql")]
 All = Annotated[bool, _output("List every term.", None, "--all")]
 
 Window = Annotated[Text, _feed("Of the rolling loss: rows (default 1000), or a duration such as 15min.", "SIZE")]

@@ -1,14 +1,13 @@
 """What was asked for: the settings that define a model, and the job to do beside it."""
 
 import math
-import re
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
 from streamreg import families
-from streamreg.core import limits
+from streamreg.core import durations, limits
 from streamreg.core.atomic import PathLike
 from streamreg.core.errors import StreamregError, check_level, check_penalty, excerpt
 from streamreg.engine import outputs
@@ -21,14 +20,6 @@ from streamreg.features.vocabulary import Vocabulary
 from streamreg.sources.base import folded
 
 _MODELS = {"fit": families.BY_LEARNER, "solve": families.BY_NAME}
-_SECONDS = {
-    "ms": 0.001,
-    **dict.fromkeys(["s", "sec", "second"], 1),
-    **dict.fromkeys(["m", "min", "minute"], 60),
-    **dict.fromkeys(["h", "hr", "hour"], 3600),
-    **dict.fromkeys(["d", "day"], 86_400),
-    **dict.fromkeys(["w", "week"], 604_800),
-}
 _FLAGS = {
     "features": "--feature",
     "intercept": "--no-intercept",
@@ -63,10 +54,9 @@ def _seconds(name: str, value: Any) -> float:
     """The length of a duration, or 0 for a number of rows."""
     if not isinstance(value, str):
         return 0.0
-    parts = re.fullmatch(r"(\d+\.?\d*) ?(ms|[a-z]+?)s?", value.strip().lower())
-    if not parts or parts[2] not in _SECONDS or not float(parts[1]):
+    if (seconds := durations.seconds(value)) is None:
         raise StreamregError(f"{flag(name)} must be rows or a duration, such as 1000 or 15min, not {excerpt(value)}")
-    return float(parts[1]) * _SECONDS[parts[2]]
+    return seconds
 
 
 @dataclass

@@ -172,9 +172,12 @@ def _notes(state: State) -> list[str]:
         notes.append(f"{code:.15g} in {name} was learned as a number. It {sentinels.advice(code)}")
     for name, rows in state.encoder.outside.items():
         if rows > _RARELY_BEYOND_BOUNDS * state.tally.used:
+            beyond = "goes on straight; give it lower_bound, upper_bound and knots"
+            if name.startswith("haar("):
+                beyond = "stays level; give it lower_bound and upper_bound"
             notes.append(
-                f"The leading rows did not cover the data: {rows:,} rows lie beyond the bounds of {name}, where it "
-                "goes on straight; give it lower_bound, upper_bound and knots"
+                f"The leading rows did not cover the data: {rows:,} rows lie beyond the bounds of {name}, "
+                f"where it {beyond}"
             )
     if not (state.ended or state.live):
         notes.append("The run stopped before the end of its input; go on with --resume")
