@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import Job, Settings
 from streamreg.sources.base import Reading
-from streamreg.sources.opening import open_source
+from streamreg.sources.opening import open_source, paths_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 # A path, folder, glob or URL, or a list of them; a table; or an iterable of tables or of dicts.
@@ -104,4 +104,4 @@ def job_from(keywords: Mapping[str, Any]) -> Job:
 def reader_from(keywords: Mapping[str, Any], marked: bool = False) -> Reader:
     """`marked` asks for positions in tables too, which only a run that can be resumed needs."""
     reading = Reading(**_picked(Reading, keywords), resumable=marked)
-    return Reader(open_source(keywords["source"], reading, marked), reading)
+    return Reader(open_source(keywords["source"], reading, marked), reading, paths_in(keywords["source"]))

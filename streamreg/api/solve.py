@@ -7,7 +7,7 @@ from typing import Any
 from streamreg.api.keywords import SourceLike, documented, job_from, reader_from, settings_from
 from streamreg.api.run import Run, state_of
 from streamreg.core.atomic import PathLike
-from streamreg.engine import checkpoint, outputs
+from streamreg.engine import checkpoint, outputs, rereading
 from streamreg.engine.parallel import merging, solving
 from streamreg.engine.state import State
 
@@ -69,7 +69,9 @@ def solve(
     """
     keywords = locals()
     settings, job = settings_from("solve", keywords), job_from(keywords)
-    return Run(solving.solve(reader_from(keywords), settings, job))
+    reader = reader_from(keywords)
+    settings.reading = rereading.options_of(reader)
+    return Run(solving.solve(reader, settings, job))
 
 
 @documented(models="Runs or model files, or one list of them.")

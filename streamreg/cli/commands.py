@@ -228,6 +228,8 @@ def predict(
     print(f"predicted {counts['rows']:,} rows with the {WEIGHTS[counts['weights']]}{blank}", file=sys.stderr)
     for line in unknown_lines(counts):
         print(line, file=sys.stderr)
+    for term, rows in counts.get("missing_lags", {}).items():
+        print(f"{rows:,} of them have no earlier value for {term}, and were predicted without it", file=sys.stderr)
 
 
 @_command("streamreg score fare.model later.csv", "streamreg score new.model 'trips/*.parquet' --against old.model")

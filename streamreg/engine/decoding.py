@@ -115,7 +115,10 @@ class Decoder:
             return None
         block, parsed = chunk = self.encode(self._parser(self.schema).parse(batch, recalled_for(piece)), encoder)
         answered = None if parsed.unreadable is None else ~parsed.unreadable
-        return chunk, count_unknowns(encoder, batch, parsed, block, answered)
+        unknowns = count_unknowns(encoder, batch, parsed, block, answered)
+        if (recalled := recalled_for(piece)) is not None:
+            unknowns.count_missing_lags(self.schema, recalled, answered)
+        return chunk, unknowns
 
 
 class JointChunk(NamedTuple):

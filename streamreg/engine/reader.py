@@ -43,8 +43,9 @@ def _label_counts(schema: Schema, request: Request, piece: Piece) -> Counter[str
 class Reader:
     """Leaving its `with` block closes the source."""
 
-    def __init__(self, source: Source, reading: Reading) -> None:
+    def __init__(self, source: Source, reading: Reading, paths: Sequence[str] = ()) -> None:
         self.source, self.reading = source, reading
+        self.paths = list(paths)  # as they were given, if the source is not in memory
         # By default a bad row stops the run, unless the rows are records of a feed or a list.
         self.skips_bad_rows = source.live if reading.on_error is None else reading.on_error == "skip"
 

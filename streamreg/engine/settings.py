@@ -1,7 +1,7 @@
 """What was asked for: the settings that define a model, and the job to do beside it."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
@@ -124,6 +124,7 @@ class Settings:
     offset: str | None = None
     exposure: str | None = None
     by: str | None = None
+    reading: dict[str, Any] = field(default_factory=dict, compare=False)  # see `rereading`; it may always differ
 
     def __post_init__(self) -> None:
         for name in "target", "weight", "id", "time", "offset", "exposure", "cluster", "by":
@@ -296,7 +297,7 @@ class Settings:
                 return sorted(map(folded, value))
             return "".join(folded(value).split()) if isinstance(value, str) and name != "positive" else value
 
-        for name in (field.name for field in fields(self) if field.name not in ignored):
+        for name in (setting.name for setting in fields(self) if setting.compare and setting.name not in ignored):
             one, two = getattr(self, name), getattr(other, name)
             if plain(name, one) != plain(name, two):
                 return f"{flag(name)} ({name}={one!r}, not {two!r})"

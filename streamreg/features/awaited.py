@@ -61,6 +61,11 @@ class Awaited:
                 changes[key] = change
         return pairing
 
+    def displace(self, group: int, number: int) -> None:
+        """That row has left the history, so its label must not fill the place of the next."""
+        for key in [key for key, row in self.rows.items() if (row.group, row.number) == (group, number)]:
+            self.rows[key] = self.rows[key]._replace(number=-1)
+
     def note(self, pairing: Pairing, groups: np.ndarray, numbers: np.ndarray, inputs: np.ndarray) -> None:
         for key, change in pairing.changes.items():
             self.rows.pop(key, None)

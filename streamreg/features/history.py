@@ -8,7 +8,7 @@ import numpy as np
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError
-from streamreg.features import recall
+from streamreg.features import leaps, recall
 from streamreg.features.advice import skip_advice
 from streamreg.features.awaited import Awaited, Pairing
 from streamreg.features.factors import evaluate
@@ -33,11 +33,12 @@ class History:
     def __init__(self, schema: Schema) -> None:
         self.pasts, self.target, self.delay = schema.pasts, schema.target, schema.delay
         self.is_timed = schema.looks_back_in_time
+        self.reach = float(max(past.seconds for past in self.pasts))
         self.arguments = list({repr(past.argument): past.argument for past in self.pasts}.values())
         self.recent = RecentRows(recall.FIRST_VALUE + len(self.arguments))
         self.awaited = Awaited(schema.hold)
         self.now = -np.inf if self.delay.by_time else 0.0  # the clock of the delay
-        self.oddities = Counter[str]()  # rows with a "tied" time, and "untimed" ones
+        self.oddities = Counter[str]()  # rows with a "tied" time, "untimed" ones, and those that "leapt"
         self.opening: dict[str, list[float]] = {}  # by column, the first rows, by which the same input is known again
         self.unmet = np.zeros(0, bool)  # the groups whose next row may lie before their last
         self.is_fixed = False  # whether it serves a model that learns no more
@@ -79,10 +80,23 @@ class History:
             )
         if untimed := self.oddities["untimed"]:
             notes.append(f"{untimed:,} rows have no time, so their lag and trailing are missing")
+        if leapt := self.oddities["leapt"]:
+            notes.append(
+                f"{leapt:,} rows have a time far ahead of the rows around them, so lag and trailing left them out"
+            )
         return notes
 
     def advance(self, lent: Lent) -> Recalled:
         """Take in a batch. If that is refused, the history holds the same rows as before."""
+        parts, start, count = [], 0, len(lent.usable)
+        while start < count:
+            rest = lent.part(slice(start, None)) if start else lent
+            parts.append(self._take(rest))
+            start += len(parts[-1].labels)
+        return Recalled.joined(parts) if parts else self._take(lent)
+
+    def _take(self, lent: Lent, ends_with_proof: bool = False) -> Recalled:
+        """All the records, or those up to the first that proves its group's last time mistaken."""
         count = len(lent.usable)
         coded = (lent.groups or Coded(np.zeros(count, np.int32), [""])).take(None)
         names = coded.texts.dictionary_encode()  # two spellings may have become one name
@@ -105,6 +119,15 @@ class History:
         )
         misplaced = {OUT_OF_ORDER: orders == recall.EARLIER, REPEATED_TIME: (orders == recall.SAME) & (ranks < 0)}
         _stop_at_misplaced(misplaced, lent)
+        if misplaced[OUT_OF_ORDER].any() and not ends_with_proof:
+            own_times = np.where(ranks >= 0, stamps[:, recall.TIME], times)
+            proof = leaps.first_proof(
+                self.recent, met[groups], own_times, ranks >= 0, misplaced[OUT_OF_ORDER], self.reach
+            )
+            if proof is not None:
+                recalled = self._take(lent.part(slice(proof + 1)), ends_with_proof=True)
+                self._drop_last_row(int(met[groups[proof]]))
+                return recalled
 
         self.recent.make_room(met, new_rows)
         starts, ends = self.recent.bounds(met)
@@ -126,6 +149,13 @@ class History:
                 opening = self.opening.setdefault(name, [])
                 opening += values[: OPENING_ROWS - len(opening)].tolist()
         return Recalled({past.key: row for past, row in zip(self.pasts, found, strict=True)}, misplaced, is_label)
+
+    def _drop_last_row(self, group: int) -> None:
+        groups = np.array([group])
+        starts, ends = self.recent.bounds(groups)
+        self.recent.keep(groups, starts, ends - 1)
+        self.awaited.displace(group, int((self.recent.dropped(groups) + ends - 1 - starts)[0]))
+        self.oddities["leapt"] += 1
 
     def _rewind(self, groups: np.ndarray, times: np.ndarray) -> None:
         """At a group's first row in another input, forget the rows that are not before it."""
@@ -179,13 +209,13 @@ class History:
         for past, record in zip(self.pasts, too_soon.tolist(), strict=True):
             is_in_other_unit = bool(past.seconds) != self.delay.by_time
             if record >= 0 and is_in_other_unit and not self.is_fixed:
-                raise shorter_than_delay(past, self.target, self.delay, f"{lent.batch.where(record)}: ")
+                raise shorter_than_delay(past, self.target, self.delay, f"{lent.where(record)}: ")
         return found
 
     def _keep_needed(self, groups: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
         rows = max(1, *(past.rows for past in self.pasts))  # the last one shows whether the next is in order
-        seconds = max(past.seconds for past in self.pasts)
-        firsts = recall.first_needed(self.recent.table, starts, ends, rows, float(seconds))
+        trusted = np.maximum(ends - 1, starts)  # the last time may prove mistaken
+        firsts = recall.first_needed(self.recent.table, starts, trusted, rows, self.reach)
         _, old_ends = self.recent.bounds(groups)
         held = self.recent.held + int((ends - old_ends).sum() - (firsts - starts).sum())
         most = min(limits.HISTORY_ROWS, limits.HISTORY_CELLS // self.recent.table.shape[1])
@@ -201,4 +231,4 @@ def _stop_at_misplaced(misplaced: dict[str, np.ndarray], lent: Lent) -> None:
     if firsts and not lent.skips:
         row, reason = min(firsts)
         advice = skip_advice(reason, int(misplaced[reason].sum()), len(lent.usable))
-        raise StreamregError(f"{lent.batch.where(row)}{misplacement(reason, lent.groups is not None)}{advice}")
+        raise StreamregError(f"{lent.where(row)}{misplacement(reason, lent.groups is not None)}{advice}")

@@ -59,6 +59,8 @@ def check_pasts(pasts: Iterable[Past], response: Expression, delay: Delay) -> No
 def shorter_than_delay(past: Past, target: str, delay: Delay, place: str = "") -> StreamregError:
     span = f"{past.seconds:g} s" if past.seconds else f"{past.rows:,} row{'s' * (past.rows > 1)}"
     least = f"{delay.wait:g} s" if delay.by_time else f"{delay.wait:,.0f} rows"
+    if not delay.by_time:
+        least += f", since a label comes only after {delay.wait - 1:,.0f} more rows have been predicted"
     return StreamregError(
         f"{place}{past.function} of the target {excerpt(target)} by {span} is shorter than --delay allows, so it "
         f"would see a label before its arrival; reach back at least {least}"

@@ -10,9 +10,11 @@ from streamreg.core.block import Block
 from streamreg.core.groupwise import Groupwise
 from streamreg.features.encoder import Encoder
 from streamreg.features.kinds import UNKNOWN
+from streamreg.features.lending import Recalled
 from streamreg.features.levels import NO_SLOT
 from streamreg.features.naming import recipe_name
 from streamreg.features.parse import Parsed
+from streamreg.features.schema import Schema
 from streamreg.sources import spelling
 from streamreg.sources.base import Batch
 
@@ -23,6 +25,7 @@ class UnknownCounts(TypedDict):
     unseen_levels: dict[str, int]
     absent_keys: dict[str, int]  # a null counts as absent
     pooled_rows: NotRequired[dict[str, int]]  # by reason, if the pooled model predicted any
+    missing_lags: NotRequired[dict[str, int]]  # by term, if `lag` or `trailing` found no value for any
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Unknowns:
     unseen_levels: Counter[str] = field(default_factory=Counter)
     absent_keys: Counter[str] = field(default_factory=Counter)
     pooled_rows: Counter[str] = field(default_factory=Counter)
+    missing_lags: Counter[str] = field(default_factory=Counter)
 
     def count_pooled(self, weights: object, block: Block, counted: np.ndarray | None = None) -> None:
         if not isinstance(weights, Groupwise) or block.groups is None:
@@ -38,15 +42,25 @@ class Unknowns:
         known, own = int(weights.is_known(groups).sum()), int(weights.is_own(groups).sum())
         self.pooled_rows += Counter(unseen_group=len(groups) - known, too_few_rows=known - own)
 
+    def count_missing_lags(self, schema: Schema, recalled: Recalled, counted: np.ndarray | None) -> None:
+        """Such as in the rows past a forecast's horizon. `counted` is a mask of the batch's records."""
+        chosen = slice(None) if counted is None else counted
+        for factor in {factor.label: factor for recipe in schema.recipes for factor in recipe if factor.pasts}.values():
+            is_missing = np.isnan([recalled.values[past.key] for past in factor.pasts]).any(axis=0)
+            self.missing_lags += Counter({factor.label: int(np.count_nonzero(is_missing[chosen]))})
+
     def merge(self, other: "Unknowns") -> None:
         self.unseen_levels += other.unseen_levels
         self.absent_keys += other.absent_keys
         self.pooled_rows += other.pooled_rows
+        self.missing_lags += other.missing_lags
 
     def summary(self) -> UnknownCounts:
         counts = UnknownCounts(unseen_levels=_most_first(self.unseen_levels), absent_keys=_most_first(self.absent_keys))
         if self.pooled_rows:
             counts["pooled_rows"] = _most_first(self.pooled_rows)
+        if self.missing_lags:
+            counts["missing_lags"] = _most_first(self.missing_lags)
         return counts
 
 

@@ -26,10 +26,8 @@ _ITERABLE_PATIENCE = 1.0
 
 def open_source(given: Any, reading: Reading, marked: bool = False) -> Source:
     """`marked` asks for positions in tables too, which costs a look at their rows."""
-    if _is_path(given):
-        return _open_paths([os.fspath(given)], reading)
-    if isinstance(given, list | tuple) and given and all(map(_is_path, given)):
-        return _open_paths([os.fspath(path) for path in given], reading)
+    if paths := paths_in(given):
+        return _open_paths(paths, reading)
     if reading.follow:
         raise StreamregError("follow needs a file or a folder")
     if is_dask(given):
@@ -46,6 +44,12 @@ def open_source(given: Any, reading: Reading, marked: bool = False) -> Source:
             f"a source is a path, a table, or an iterable of tables or dicts, not {type(given).__name__}"
         )
     return Iterated(given, reading)
+
+
+def paths_in(given: Any) -> list[str]:
+    """Empty for any other kind of source."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    return list(map(os.fspath, parts)) if all(map(_is_path, parts)) else []
 
 
 def _is_path(value: object) -> bool:

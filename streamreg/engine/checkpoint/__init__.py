@@ -50,6 +50,7 @@ def _write_state(state: State) -> Document:
         "like_codes": state.encoder.schema.like_codes,
         "history": history.write(state.encoder.history, state.ended),
         "outputs": [{"name": name, "mark": mark} for name, mark in state.outputs.items()],
+        "reading": state.settings.reading,
         "read_as": state.read_as,
         "notes": [{"topic": topic, "text": text} for topic, text in state.notes.items()],
         "live": state.live,
@@ -65,6 +66,7 @@ def _write_state(state: State) -> Document:
 def _read_state(model: Document, checkpoint: Document) -> State:
     family, rows = section.read_family(model), checkpoint["rows"]
     settings = Settings(**{name: value for name, value in checkpoint["settings"].items() if name in _SETTINGS})
+    settings.reading = dict(checkpoint.get("reading", {}))
     state = State(
         settings,
         section.read_encoder(model),

@@ -26,6 +26,7 @@ def write(history: History | None, ended: bool) -> Document | None:
         "clock": number(history.now),
         "tied": history.oddities["tied"],
         "untimed": history.oddities["untimed"],
+        "leapt": history.oddities["leapt"],
         "opening": [{"column": name, "values": numbers(values)} for name, values in history.opening.items()],
         "unlabelled": [[key, row.group, row.number, numbers(row.inputs)] for key, row in rows.items()],
         "labels": [[key, target] for key, target in others.items() if target is not None or not ended],
@@ -43,6 +44,7 @@ def read(document: Document, schema: Schema) -> History:
     history.unmet = np.isin(np.arange(len(names)), array(document["unmet"], np.int64))
     history.now = float(document["clock"])
     history.oddities.update(tied=int(document["tied"]), untimed=int(document["untimed"]))
+    history.oddities["leapt"] = int(document["leapt"])
     history.opening = {entry["column"]: array(entry["values"]).tolist() for entry in document["opening"]}
     for key, group, row, inputs in document["unlabelled"]:
         require(0 <= group < len(names) and -1 <= row < dropped[group] + counts[group])

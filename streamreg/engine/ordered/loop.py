@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, suppress
 
 from streamreg.core import atomic
 from streamreg.core.errors import StreamregError
-from streamreg.engine import outputs
+from streamreg.engine import outputs, rereading
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.learned.sieve import Sieve
 from streamreg.engine.ordered.finishing import finish_reference
@@ -88,6 +88,9 @@ class Loop:
         if job.out is not None:
             stack.enter_context(atomic.lock(job.out))
         self.start.open()
+        if (reader := rereading.with_options(self.reader, self.start.settings.reading)) is not self.reader:
+            self.reader = stack.enter_context(reader)
+        self.start.settings.reading = rereading.options_of(reader)
         # Each of these imports takes longer than a small fit.
         if source.is_feed:
             from streamreg.engine.ordered.warm_up import warm_up
