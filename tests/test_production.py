@@ -126,3 +126,9 @@ def test_real_values_come_with_a_solved_model(tmp_path):
     rows = {"x": [*range(50), -9999], "y": [*range(51)]}
     sr.solve(rows, "y", real=[-9999], out=tmp_path / "m.model")
     assert sr.fit(rows, init=tmp_path / "m.model").rows["used"] == 51
+
+
+def test_saved_rows_that_a_carried_run_goes_back_over_are_counted():
+    frame = demand()
+    run = sr.fit(frame[190:], init=sr.solve(frame[:200], formula=FORMULA))
+    assert "10 rows that came with the model are not before" in str(run.summary())

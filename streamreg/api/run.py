@@ -217,6 +217,10 @@ class Run:
             figures["groups"]["table"] = group_summary.table_of(self._state).records()
         return figures
 
+    def _looks_back_without_time(self) -> bool:
+        schema = self._state.encoder.schema
+        return bool(schema.pasts) and not schema.time
+
     def _report(self, every_term: bool) -> tuple[dict[str, Any], Solution | None, int]:
         return summary.for_terminal(self._state, every_term)
 

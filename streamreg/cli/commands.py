@@ -220,7 +220,8 @@ def predict(
     from streamreg.engine import outputs
 
     outputs.check({"--out": out}, None, True, (model_file,))
-    counts = streamreg.load(model_file).predict(source, **keywords)
+    run = streamreg.load(model_file)
+    counts = run.predict(source, **keywords)
     from streamreg.monitor.unknowns import unknown_lines
     from streamreg.monitor.words import WEIGHTS
 
@@ -228,6 +229,10 @@ def predict(
     print(f"predicted {counts['rows']:,} rows with the {WEIGHTS[counts['weights']]}{blank}", file=sys.stderr)
     for line in unknown_lines(counts):
         print(line, file=sys.stderr)
+    if run._looks_back_without_time():
+        print(
+            "with no --time, the rows were taken to follow the training rows, unless they began alike", file=sys.stderr
+        )
     for term, rows in counts.get("missing_lags", {}).items():
         print(f"{rows:,} of them have no earlier value for {term}, and were predicted without it", file=sys.stderr)
 

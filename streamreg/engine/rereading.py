@@ -23,7 +23,8 @@ def with_options(reader: Reader, saved: dict[str, Any]) -> Reader:
     given = reader.reading
     reading = replace(given, real=tuple(dict.fromkeys([*given.real, *map(float, saved.get("real", ()))])))
     if saved.get("source") == _digest(reader.paths):
-        reading = replace(reading, **{name: getattr(given, name) or saved.get(name) for name in _OF_SOURCE})
+        options: dict[str, Any] = {name: getattr(given, name) or saved.get(name) for name in _OF_SOURCE}
+        reading = replace(reading, **options)
     if all(getattr(reading, name) == getattr(given, name) for name in _OF_SOURCE):
         reader.reading = reading
         return reader

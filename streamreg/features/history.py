@@ -19,6 +19,14 @@ from streamreg.features.recent import RecentRows
 from streamreg.features.schema import Schema
 
 OPENING_ROWS = 32
+# What follows each count in the summary.
+ODDITIES = {
+    "tied": "rows have the same time as the row before, and lag and trailing take them as one series; "
+    "if they are of several, name their column with --by",
+    "untimed": "rows have no time, so their lag and trailing are missing",
+    "leapt": "rows have a time far ahead of the rows around them, so lag and trailing left them out",
+    "rewound": "rows that came with the model are not before the first new row, so lag and trailing left them out",
+}
 
 
 class _Places(NamedTuple):
@@ -38,7 +46,7 @@ class History:
         self.recent = RecentRows(recall.FIRST_VALUE + len(self.arguments))
         self.awaited = Awaited(schema.hold)
         self.now = -np.inf if self.delay.by_time else 0.0  # the clock of the delay
-        self.oddities = Counter[str]()  # rows with a "tied" time, "untimed" ones, and those that "leapt"
+        self.oddities = Counter[str]()  # rows, by the keys of ODDITIES
         self.opening: dict[str, list[float]] = {}  # by column, the first rows, by which the same input is known again
         self.unmet = np.zeros(0, bool)  # the groups whose next row may lie before their last
         self.is_fixed = False  # whether it serves a model that learns no more
@@ -72,19 +80,7 @@ class History:
         return varies and all(np.array_equal(own, other, equal_nan=True) for own, other in shared)
 
     def notes(self) -> list[str]:
-        notes = []
-        if tied := self.oddities["tied"]:
-            notes.append(
-                f"{tied:,} rows have the same time as the row before, and lag and trailing take them as one series; "
-                "if they are of several, name their column with --by"
-            )
-        if untimed := self.oddities["untimed"]:
-            notes.append(f"{untimed:,} rows have no time, so their lag and trailing are missing")
-        if leapt := self.oddities["leapt"]:
-            notes.append(
-                f"{leapt:,} rows have a time far ahead of the rows around them, so lag and trailing left them out"
-            )
-        return notes
+        return [f"{self.oddities[key]:,} {text}" for key, text in ODDITIES.items() if self.oddities[key]]
 
     def advance(self, lent: Lent) -> Recalled:
         """Take in a batch. If that is refused, the history holds the same rows as before."""
@@ -169,6 +165,7 @@ class History:
         for k in np.flatnonzero(self.recent.last(groups)[:, recall.TIME] >= times):
             earlier = self.recent.table[starts[k] : ends[k], recall.TIME].searchsorted(times[k])
             ends[k] = starts[k] + (0 if counts_rows else earlier)
+        self.oddities["rewound"] += int((self.recent.bounds(groups)[1] - ends).sum())
         self.recent.keep(groups, starts, ends)
         self.unmet[groups] = False
 

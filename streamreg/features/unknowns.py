@@ -46,7 +46,7 @@ class Unknowns:
         """Such as in the rows past a forecast's horizon. `counted` is a mask of the batch's records."""
         chosen = slice(None) if counted is None else counted
         for factor in {factor.label: factor for recipe in schema.recipes for factor in recipe if factor.pasts}.values():
-            is_missing = np.isnan([recalled.values[past.key] for past in factor.pasts]).any(axis=0)
+            is_missing = np.logical_or.reduce([np.isnan(recalled.values[past.key]) for past in factor.pasts])
             self.missing_lags += Counter({factor.label: int(np.count_nonzero(is_missing[chosen]))})
 
     def merge(self, other: "Unknowns") -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamreg.core.checks import require
 from streamreg.features.awaited import Unlabelled
-from streamreg.features.history import History
+from streamreg.features.history import ODDITIES, History
 from streamreg.features.recent import RecentRows
 from streamreg.features.schema import Schema
 from streamreg.features.strings import as_names, from_names
@@ -24,9 +24,7 @@ def write(history: History | None, ended: bool) -> Document | None:
         "rows": table.ravel(),
         "unmet": np.flatnonzero(history.unmet),
         "clock": number(history.now),
-        "tied": history.oddities["tied"],
-        "untimed": history.oddities["untimed"],
-        "leapt": history.oddities["leapt"],
+        **{key: history.oddities[key] for key in ODDITIES},
         "opening": [{"column": name, "values": numbers(values)} for name, values in history.opening.items()],
         "unlabelled": [[key, row.group, row.number, numbers(row.inputs)] for key, row in rows.items()],
         "labels": [[key, target] for key, target in others.items() if target is not None or not ended],
@@ -43,8 +41,7 @@ def read(document: Document, schema: Schema) -> History:
     history.recent = RecentRows.unpacked(names, counts, dropped, table)
     history.unmet = np.isin(np.arange(len(names)), array(document["unmet"], np.int64))
     history.now = float(document["clock"])
-    history.oddities.update(tied=int(document["tied"]), untimed=int(document["untimed"]))
-    history.oddities["leapt"] = int(document["leapt"])
+    history.oddities.update({key: int(document[key]) for key in ODDITIES})
     history.opening = {entry["column"]: array(entry["values"]).tolist() for entry in document["opening"]}
     for key, group, row, inputs in document["unlabelled"]:
         require(0 <= group < len(names) and -1 <= row < dropped[group] + counts[group])
