@@ -85,7 +85,7 @@ def test_a_late_label_takes_its_rows_exposure_even_after_a_resume(tmp_path):
     assert online["progressive"] == pytest.approx(expected["progressive"])
     assert online["baselines"]["mean"] == pytest.approx(expected["baselines"]["mean"])
     with pytest.raises(sr.StreamregError, match="another --exposure"):
-        sr.fit(folder, "y", id="id", out=tmp_path / "m", resume=True, reference=False, model="poisson")
+        sr.fit(folder, "y", id="id", out=tmp_path / "m", resume=True, exposure="x")
 
 
 def test_predict_without_exposure(tmp_path):

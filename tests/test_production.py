@@ -132,3 +132,15 @@ def test_saved_rows_that_a_carried_run_goes_back_over_are_counted():
     frame = demand()
     run = sr.fit(frame[190:], init=sr.solve(frame[:200], formula=FORMULA))
     assert "10 rows that came with the model are not before" in str(run.summary())
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_times_without_a_zone_do_not_follow_local_ones(as_text):
+    def table(times):
+        return pd.DataFrame({"t": times.astype(str) if as_text else times, "y": np.arange(len(times)) % 7.0})
+
+    hours = pd.date_range("2024-01-01", periods=60, freq="h", tz="Europe/Berlin")
+    run = sr.solve(table(hours[:50]), formula="y ~ lag(y, '2h')")
+    assert (run.predict(table(hours[50:].tz_convert("UTC"))) == run.predict(table(hours[50:]))).all()
+    with pytest.raises(sr.StreamregError, match="has no zone"):
+        run.predict(table(hours[50:].tz_localize(None)))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError, excerpt
 from streamreg.core.tally import Tally
-from streamreg.features import cells, keys, kinds, levels, sentinels
+from streamreg.features import cells, keys, kinds, levels, sentinels, zones
 from streamreg.features.advice import skip_advice
 from streamreg.features.factors import Expression, Factor, columns_in, evaluate
 from streamreg.features.labels import Labels
@@ -333,7 +333,12 @@ class _Parsing:
         return offsets
 
     def _times(self) -> np.ndarray | None:
-        return self._number(self.schema.time) if self.schema.time else None
+        if not (name := self.schema.time):
+            return None
+        if self.schema.has_local_times and name in self.batch.columns:
+            problem = "has no zone, and the earlier times have one; give it theirs"
+            self._fault(zones.lack_zone(self.batch.columns[name]), "time without a zone", name, problem)
+        return self._number(name)
 
     def _ids(self, name: str, usable: np.ndarray) -> list[str]:
         column = self.batch.columns.get(name, pa.nulls(self.batch.rows))

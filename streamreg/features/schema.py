@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamreg.core import limits
 from streamreg.core.errors import StreamregError, excerpt, suggestion
-from streamreg.features import calendar, casing, cells, codes, keys, kinds, levels, sentinels
+from streamreg.features import calendar, casing, cells, codes, keys, kinds, levels, sentinels, zones
 from streamreg.features.factors import (
     Expression,
     Factor,
@@ -78,6 +78,7 @@ class Schema:
     code_widths: dict[str, int] = field(default_factory=dict)  # the digits of codes with leading zeros, by column
     sparse: bool = False  # whether all keys of records that are no columns by now are sparse terms
     leading_columns: int = 0  # of the leading records; the keys that come later have room of their own
+    has_local_times: bool = False  # whether those on which lags go have a zone other than UTC
     currencies: dict[str, str] = field(default_factory=dict)  # each column's first sign
     spans: dict[str, sentinels.Span] = field(default_factory=dict)  # a checkpoint keeps them with a feed's ranges
     like_codes: list[str] = field(default_factory=list)  # numeric features; a checkpoint keeps them
@@ -221,6 +222,8 @@ class Schema:
         if (self.wants_time or self.looks_back_in_time) and not self.time:
             self.time = self._only_time_column(batches, names)
         self.check_pasts(knows_columns=bool(batches))
+        if self.pasts and self.time and (times := _sample(batches, self.time)):
+            self.has_local_times = zones.are_local(times.values)
         computed = [factor for factor in self.factors if factor.kind != "column" and not _is_plain_category(factor)]
         self.observe(batches, are_leading=True)
         self._require_numbers(computed)

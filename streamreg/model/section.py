@@ -258,6 +258,7 @@ def _write_training(encoder: Encoder) -> Document:
         "id": schema.id,
         "time": schema.time,
         "needs_time": schema.wants_time,
+        "local_times": schema.has_local_times,
         "complete_rows": schema.complete_rows,
         "intercept": schema.intercept,
         "has_classes": schema.has_classes,
@@ -297,6 +298,7 @@ def _read_schema(section: Document) -> Schema:
         id=training["id"],
         time=training["time"],
         wants_time=training["needs_time"],
+        has_local_times=training.get("local_times", False),  # format 1 has no lags
         complete_rows=training["complete_rows"],
         intercept=training["intercept"],
         has_classes=training["has_classes"],
