@@ -50,7 +50,7 @@ def test_other_uses_of_a_bar_are_refused(panel, right):
 def test_a_long_table_starts_with_the_numbers(panel):
     run = sr.solve(panel, formula="y ~ C(id) + x")
     assert list(run.reference.table().index[:3]) == ["(intercept)", "x", "id[1]"]
-    assert next(iter(for_terminal(run._state, every_term=False)[1].coef)) == "x"
+    assert next(iter(for_terminal(run._state, False)[1].coef)) == "x"
     assert list(sr.solve(panel, formula="y ~ C(year) + x").reference.table().index)[-1] == "x"
 
 
