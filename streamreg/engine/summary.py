@@ -25,7 +25,7 @@ from streamreg.monitor import group_view, page, words
 from streamreg.monitor.history import FOLLOWED_LEVELS, coefficients_of
 
 _FOLLOWED_TERMS = 256
-_WORST_GROUPS = 10
+_WORST_GROUPS, _GROUPS_ON_A_PAGE = 10, 200
 _ROWS_FOR_A_HINT = 10
 _RARELY_BEYOND_BOUNDS = 1 / 200  # of the rows
 
@@ -280,9 +280,6 @@ def view(state: State, solution: Solution | None) -> page.View:
     if state.family.is_multiclass:
         units = {class_term(label, name): unit for label in state.class_names for name, unit in units.items()}
     summary = summarise(state, solution, terms)
-    if groups := summary.get("groups"):
-        summary["notes"] += group_view.exact_lines(groups, state.family.scores.label)
-        summary["notes"].append("The terms shown are the pooled model's; streamreg show lists each group's")
     return page.View(
         summary=summary,
         history=online.metrics.history() if online else {},
@@ -291,4 +288,11 @@ def view(state: State, solution: Solution | None) -> page.View:
         snapshot_rows=list(online.history.rows) if online else [],
         snapshots=_traces(followed, online.history.weights if online else [], state.class_names),
         path=solution.path if solution else None,
+        groups=_group_rows(state, summary["groups"]) if state.settings.by and state.tally.used else None,
     )
+
+
+def _group_rows(state: State, figures: dict[str, Any]) -> page.GroupRows:
+    table = group_summary.table_of(state)
+    remarks = [table.omitted(_GROUPS_ON_A_PAGE), *group_view.exact_lines(figures, state.family.scores.label)]
+    return page.GroupRows(*table.cells(_GROUPS_ON_A_PAGE), list(filter(None, remarks)))

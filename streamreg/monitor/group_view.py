@@ -3,15 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from streamreg.core.errors import excerpt
-from streamreg.monitor.words import number
-
-_SHOWN_WORST = 5
+from streamreg.monitor.words import SHOWN_WORST, group_loss, number
 
 
 def worst_line(groups: Mapping[str, Any], opening: str = "The") -> str:
-    worst = groups["worst"][:_SHOWN_WORST]
-    parts = [f"{excerpt(each['group'])} {number(each['loss'], 4)} ({each['rows']:,} rows)" for each in worst]
+    parts = [group_loss(each["group"], each["loss"], each["rows"]) for each in groups["worst"][:SHOWN_WORST]]
     return f"{opening} worst groups of {groups['column']}: {', '.join(parts) or 'none is known to the model'}"
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
+from streamreg.core.groupwise import Groupwise
 from streamreg.core.jit import inline, kernel
 from streamreg.core.linear import Linear
 from streamreg.families import switch
@@ -115,7 +116,11 @@ class Holdout:
 
     def add(self, block: Block, online: np.ndarray) -> None:
         """`online` has the predictions of the fixed online weights, and NaN for the rows that are not judged."""
-        judged = np.flatnonzero(~np.isnan(online))
+        is_judged = ~np.isnan(online)
+        if isinstance(self.reference, Groupwise) and block.groups is not None:
+            # A newer group has fixed weights of its own learner, but no exact fit to compare them with.
+            is_judged &= self.reference.is_known(block.groups)
+        judged = np.flatnonzero(is_judged)
         if not (len(judged) and len(self.segments)):
             return
         latest = self._judge(block, judged, online[judged])

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from streamreg.monitor import plots, words
 
 _PLOTTED, _TRACED, _LISTED = 16, 6, 500
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+class GroupRows(NamedTuple):
+    """The first rows of the groups' table, and what is said below it."""
+
+    header: list[str]
+    rows: list[list[str]]
+    remarks: list[str]
 
 
 @dataclass
@@ -25,6 +33,7 @@ class View:
     snapshot_rows: list[int]
     snapshots: dict[str, list[float]]  # each followed term's weight at those rows
     path: PenaltyPath | None
+    groups: GroupRows | None = None
 
 
 @functools.cache
@@ -79,7 +88,7 @@ def _charts(view: View) -> list[plots.Lines]:
         traced = {name: scaled[name] for name in largest}
         charts.append(
             plots.lines(
-                "Weights over time, per standard deviation",
+                f"{'Pooled weights' if view.groups else 'Weights'} over time, per standard deviation",
                 "rows",
                 view.snapshot_rows,
                 traced,
@@ -115,6 +124,7 @@ def render(view: View | None, refresh: bool = False, whole: bool = True) -> str:
         summary=summary,
         online=summary.get("online"),
         reference=summary["reference"],
+        groups=view.groups,
         charts=_charts(view),
         intervals=plots.intervals(largest),
         terms=terms[:_LISTED],

@@ -190,7 +190,8 @@ def print_summary(
                 f"Cross-validation chose {cv['penalty']}={cv['chosen']:.4g} for the {cv['rule']}, "
                 f"{number(cv['cv_loss'])}; it keeps {cv['terms_kept']:,} of {len(reference['coef']) + unlisted:,} terms"
             )
-        lines.append(f"In-sample ({words.reference_title(reference)}{errors}): {', '.join(figures)}")
+        pooled = "pooled, " * ("groups" in summary)
+        lines.append(f"In-sample ({pooled}{words.reference_title(reference)}{errors}): {', '.join(figures)}")
     elif epochs := online["epoch_losses"]:
         lines.append(f"{len(epochs) + 1} epochs; the last had loss {number(epochs[-1])}, on rows already seen")
     if alerts := summary.get("alerts"):

@@ -6,10 +6,12 @@ from typing import Any
 
 from streamreg import families
 from streamreg.core.classwise import INTERCEPT, class_term
+from streamreg.core.errors import excerpt
 from streamreg.core.tally import RowCounts
 from streamreg.families.scores import Scores
 from streamreg.monitor.alerts import Alert
 
+SHOWN_WORST = 5  # groups
 _FAR_WORSE = 1.4
 WEIGHTS = {"online": "online weights", "reference": "reference"}
 
@@ -55,11 +57,15 @@ def shown_terms(has_online: bool) -> int:
     return 12 if has_online else 24
 
 
+def group_loss(name: str, loss: float | None, rows: int) -> str:
+    return f"{excerpt(name)} {number(loss, 4)} ({rows:,} row{'s' * (rows != 1)})"
+
+
 def remarks(summary: dict[str, Any]) -> list[str]:
     """What a reader should know beside the figures."""
     lines = []
     if worst := summary.get("online", {}).get("worst_groups"):
-        groups = [f"{entry['group']} {number(entry['progressive'], 4)} ({entry['rows']:,} rows)" for entry in worst[:5]]
+        groups = [group_loss(entry["group"], entry["progressive"], entry["rows"]) for entry in worst[:SHOWN_WORST]]
         lines.append(f"Worst groups by progressive {scores_of(summary).label}: {', '.join(groups)}")
     if interval := summary.get("online", {}).get("interval"):
         lines.append(interval_line(interval))
@@ -81,7 +87,7 @@ def remarks(summary: dict[str, Any]) -> list[str]:
     if (reference := summary["reference"]) and reference["collinear"]:
         terms = some(reference["collinear"])
         lines.append(f"Collinear, so not identified: {terms}. These have minimum-norm values, and no standard error")
-    if reference and reference["unreliable"]:
+    if reference and reference["unreliable"] and "groups" not in summary:  # the groups' fits decide there
         lines.append(
             "The one-pass reference failed its check on real rows, so predict does not use it; use solve on a file"
         )
