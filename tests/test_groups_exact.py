@@ -160,3 +160,12 @@ def test_reports_give_the_loss_of_the_groups_fits():
     reports = []
     run = streamreg.fit(fleet(), "y", by="g", callback=reports.append)
     assert reports[-1]["reference_loss"] == pytest.approx(run.summary()["groups"]["reference"]["loss"])
+
+
+@pytest.mark.parametrize(
+    "terms", ["c * d", "c + c:d", "c:d", "b * c * d", "(b + w) * c", "b * c + I(b**2):c", "0 + c * d", "0 + d + c"]
+)
+def test_a_group_that_lacks_a_baseline_takes_its_own_first_level(terms):
+    frame = fleet().assign(d=np.resize(list("uvwv"), 900))
+    frame.loc[(frame.g == "s2") & (frame.d == "u"), "d"] = "w"
+    check_alone(frame, formula=f"y ~ {terms}")

@@ -26,10 +26,14 @@ class Design:
         self.is_baseline = np.array([False, *(term.baseline and not every_level for term in self.terms)])
         place_of = dict(zip(self.positions[self.dense].tolist(), self.dense.tolist(), strict=True))
         self.filled = np.array([place_of[position] for position in self.positions[self.missing]], np.int64)
-        self.levels: dict[int | str, list[int]] = defaultdict(list)  # by categorical column, or by slopes' origin
+        self.levels: dict[int, list[int]] = defaultdict(list)  # the places of each categorical column
+        contrasts: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for place, term in enumerate(self.terms, 1):
-            if term.kind != "missing":
-                self.levels[term.group if term.kind == "slot" else term.origin].append(place)
+            if term.kind == "slot":
+                self.levels[term.group].append(place)
+            for factor, rank in () if every_level else term.contrasts:
+                contrasts[factor].append((place, rank))
+        self.contrasts = [np.transpose(pairs) for pairs in contrasts.values()]  # each has places, and their ranks
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -52,9 +56,9 @@ class Design:
         squares = self.squares(self.plain, groups)
         is_met = squares > 0
         is_baseline = np.tile(self.is_baseline, (len(groups), 1))
-        for places in map(np.array, self.levels.values()):
-            if self.is_baseline[places[0]] and self.is_baseline[places].sum() == 1:
-                is_baseline[np.arange(len(groups)), places[is_met[:, places].argmax(axis=1)]] = True
+        for places, ranks in self.contrasts:  # the first level that a group has is its baseline
+            first_met = np.where(is_met[:, places], ranks, np.inf).min(axis=1, keepdims=True)
+            is_baseline[:, places] |= ranks == first_met
         is_met[:, self.dense] = True
         is_empty = squares[:, self.missing] == squares[:, :1]  # alone, the group would not have this column
         is_met[:, self.missing] &= ~is_empty

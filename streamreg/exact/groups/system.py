@@ -118,12 +118,11 @@ class Systems:
         )
         squares = design.squares(design.plain, self.groups)
         for column, places in design.levels.items():
-            if isinstance(column, int):
-                average = (values[:, places] * squares[:, places]).sum(axis=1, keepdims=True) / squares[:, :1]
-                weights.unseen[groups, column] = average
-                weights.slot[groups, design.positions[places]] = np.where(
-                    self.is_met[:, places], values[:, places], average
-                )
+            average = (values[:, places] * squares[:, places]).sum(axis=1, keepdims=True) / squares[:, :1]
+            weights.unseen[groups, column] = average
+            weights.slot[groups, design.positions[places]] = np.where(
+                self.is_met[:, places], values[:, places], average
+            )
 
     def kept(self) -> np.ndarray:
         """K, such that rootᵗ·K·root is a ridge fit's covariance. Its trace is the effective number of terms."""
