@@ -32,6 +32,7 @@ from streamreg.monitor import words
 from streamreg.monitor.alerts import AlertLog
 from streamreg.monitor.classes import ClassHoldout
 from streamreg.monitor.drift import Drift
+from streamreg.monitor.group_errors import GroupHoldout
 from streamreg.monitor.groups import GroupMonitor
 from streamreg.monitor.history import WeightHistory
 from streamreg.monitor.holdout import Holdout
@@ -100,6 +101,7 @@ class Online:
         )
         if settings.by is not None:
             online.weights, online.groups = GroupedWeights(weights), GroupMonitor(own)
+            online.holdout = GroupHoldout(own)
         elif family.is_multiclass:
             online.allow_more_classes()
             if settings.model is not None:  # otherwise it must be as a run that met its third class late
