@@ -1,12 +1,15 @@
 """The names of a model's coefficients."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
 import numpy as np
 
 from streamreg.core.named import NamedValues, Names
+
+# For each factor that loses its first level in a term: a name for the pair, and the rank of this term's level.
+Contrasts = tuple[tuple[str, int], ...]
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Term:
     baseline: bool = False  # an unpenalised exact fit leaves it out
     group: int = -1  # for a slot, its categorical column
     is_sparse: bool = False  # whether its slot has a value in each row, and is no level
+    contrasts: Contrasts = ()  # only with --by, where a group's rows may lack the baseline
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class LevelTerms:
     baseline: np.ndarray  # a mask of those that an unpenalised exact fit leaves out
     origin: str
     group: int
+    contrasts: dict[int, Contrasts] = field(default_factory=dict)  # by slot
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -42,7 +47,10 @@ class LevelTerms:
 
     def listed(self) -> list[Term]:
         parts = zip(self.names, self.slots.tolist(), self.baseline.tolist(), strict=True)
-        return [Term(name, "slot", slot, self.origin, is_baseline, self.group) for name, slot, is_baseline in parts]
+        return [
+            Term(name, "slot", slot, self.origin, is_baseline, self.group, contrasts=self.contrasts.get(slot, ()))
+            for name, slot, is_baseline in parts
+        ]
 
 
 class Terms(list[Term]):

@@ -409,9 +409,11 @@ class _TermList:
 
     def _add_slopes(self, recipe: list[Factor], levels: list[str], origin: str) -> None:
         order = level_order(self.schema, recipe, large_strings(levels), self.margins, self.has_constant)
-        for place, is_baseline in zip(order.places.tolist(), order.baseline.tolist(), strict=True):
+        for position, place in enumerate(order.places.tolist()):
             for term in names_at_level(self.schema, recipe, levels[place]):
-                self._add_dense(term, origin, levels[place], is_baseline)
+                self._add_dense(term, origin, levels[place], bool(order.baseline[position]))
+                if self.schema.by:
+                    self.terms["dense", term].contrasts = order.contrasts(recipe_name(recipe), position)
 
     def _add_slots(self, recipe: list[Factor], name: str, origin: str) -> None:
         levels, made = self.encoder.levels[name], self.encoder._level_terms
@@ -427,6 +429,8 @@ class _TermList:
             term_names = names_of_levels(recipe, taken(names, order.places))
             ordered_slots = slots[first:end][order.places].astype(np.int64)
             terms = LevelTerms(as_names(term_names), ordered_slots, order.baseline, origin, self.groups[name])
+            if self.schema.by and end - 1 <= limits.TERMS:
+                terms.contrasts.update((slot, order.contrasts(name, k)) for k, slot in enumerate(ordered_slots))
             if self.below is None:
                 made[name] = key, terms
         if end - 1 > limits.TERMS:

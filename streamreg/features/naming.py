@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.core.errors import StreamregError, excerpt
+from streamreg.core.terms import Contrasts
 from streamreg.features import cells
 from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.factors import Factor
@@ -20,6 +21,12 @@ from streamreg.sources import spelling
 class LevelOrder(NamedTuple):
     places: np.ndarray  # of the levels, in sort order
     baseline: np.ndarray  # a mask, in that order
+    ranks: list[np.ndarray]  # in that order but without "missing", for each factor whose rank 0 is a baseline
+
+    def contrasts(self, recipe: str, position: int) -> Contrasts:
+        """Of the level at this position in the order."""
+        ranked = (ranks for ranks in self.ranks if position < len(ranks))
+        return tuple((f"{recipe}{JOINER}{i}", int(ranks[position])) for i, ranks in enumerate(ranked))
 
 
 def recipe_name(recipe: list[Factor]) -> str:
@@ -85,13 +92,14 @@ def level_order(
         ranks = [_ranks(schema, factor, part) for factor, part in zip(factors, parts, strict=True)]
         order = np.lexsort(ranks[::-1])
 
-    baseline = np.zeros(len(levels), bool)
-    for i in contrasted:
-        baseline[: len(order)] |= ranks[i][order] == 0
+    deciding = [ranks[i][order] for i in contrasted]
     sums_to_constant = not contrasted and len(factors) == len(recipe)
-    if len(order) and sums_to_constant and has_constant:
-        baseline[0] = True
-    return LevelOrder(np.concatenate([present[order], missing]), baseline)
+    if sums_to_constant and has_constant:
+        deciding = [np.arange(len(order))]
+    baseline = np.zeros(len(levels), bool)
+    for factor_ranks in deciding:
+        baseline[: len(order)] |= factor_ranks == 0
+    return LevelOrder(np.concatenate([present[order], missing]), baseline, deciding)
 
 
 def _ranks(schema: Schema, factor: Factor, parts: pa.Array) -> np.ndarray:

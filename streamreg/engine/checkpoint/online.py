@@ -20,6 +20,7 @@ from streamreg.monitor import holdout as h
 from streamreg.monitor import metrics as m
 from streamreg.monitor.alerts import Alert, AlertLog, Change
 from streamreg.monitor.classes import ClassHoldout
+from streamreg.monitor.group_errors import GroupHoldout
 from streamreg.monitor.spoilage import Spoilage
 from streamreg.online.grouped import GroupedWeights
 from streamreg.online.softmax import SoftmaxWeights
@@ -247,6 +248,7 @@ def _write_holdout(holdout: h.Holdout, spoilage: Spoilage) -> Document:
         "reference": holdout.reference and write_weights(holdout.reference),
         "previous_reference": holdout.previous_reference and write_weights(holdout.previous_reference),
         **({"class_shares": holdout.shares} if isinstance(holdout, ClassHoldout) else {}),
+        **({"latest_groups": holdout.groups} if isinstance(holdout, GroupHoldout) else {}),
         "was_spoiled": spoilage.was_spoiled,
         "rows": None if kept is None else write_block(kept),
         "latest": {name: latest[at] for name, at in _LATEST.items()},
@@ -261,6 +263,8 @@ def _read_holdout(document: Document, holdout: h.Holdout, spoilage: Spoilage) ->
     holdout.previous_reference = document["previous_reference"] and read_weights(document["previous_reference"])
     if isinstance(holdout, ClassHoldout):
         holdout.shares = array(document["class_shares"])
+    if isinstance(holdout, GroupHoldout):
+        holdout.groups = array(document["latest_groups"]).astype(np.int64)
     spoilage.was_spoiled = document["was_spoiled"]
     if document["rows"] is not None:
         spoilage.keep(read_block(document["rows"]))

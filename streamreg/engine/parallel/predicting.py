@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from streamreg.core.block import Block
 from streamreg.core.classwise import Classes
 from streamreg.core.errors import StreamregError, check_level, excerpt, suggestion
+from streamreg.core.groupwise import Groupwise
 from streamreg.engine import outputs
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.reader import Reader
@@ -26,7 +27,7 @@ from streamreg.exact.solution import Solution
 from streamreg.features import cells
 from streamreg.features.unknowns import UnknownCounts, Unknowns
 from streamreg.model.model import Model, WeightsSource
-from streamreg.monitor import holdout
+from streamreg.monitor import group_errors, holdout
 from streamreg.sources.base import Piece, Request, Source, folded
 from streamreg.sources.nesting import parents
 from streamreg.sources.opening import leading
@@ -68,9 +69,13 @@ class ConformalBounds:
 
     low: float
     high: float
+    units: np.ndarray | None = None  # with groups: each one's usual error, and last that of an unseen one
 
-    def __call__(self, block: Block) -> tuple[float, float]:
-        return self.low, self.high
+    def __call__(self, block: Block) -> tuple[float | np.ndarray, float | np.ndarray]:
+        if self.units is None or block.groups is None:
+            return self.low, self.high
+        units = self.units[np.clip(block.groups, -1, len(self.units) - 1)]
+        return self.low * units, self.high * units
 
 
 @dataclass
@@ -120,7 +125,19 @@ def bounds_for(state: State, model: Model, level: float) -> Bounds:
     if state.is_spoiled(solution):
         raise StreamregError("the reference has changed too much since its errors were measured; use --weights online")
     errors = holdout.ONLINE_ERROR if model.source == "online" else holdout.REFERENCE_ERROR
-    return ConformalBounds(*state.online.holdout.error_quantiles(state.online.metrics.rows, errors, level))
+    judged, units = state.online.holdout, None
+    if isinstance(judged, group_errors.GroupHoldout):
+        units = _usual_errors(state, model)
+        judged = judged.in_units(units)
+    return ConformalBounds(*judged.error_quantiles(state.online.metrics.rows, errors, level), units)
+
+
+def _usual_errors(state: State, model: Model) -> np.ndarray:
+    assert state.online is not None and state.online.groups is not None and isinstance(model.weights, Groupwise)
+    pooled_mse = state.target_moments()[1]  # without sums, it is taken to do no better than a constant
+    if state.reference is not None and state.family.is_quadratic:
+        pooled_mse = state.reference.mse(model.weights.pooled)
+    return group_errors.usual_errors(state.online.groups, len(model.weights), pooled_mse)
 
 
 def class_columns(classes: Classes, probabilities: np.ndarray, absent: np.ndarray | None = None) -> dict[str, pa.Array]:
