@@ -10,7 +10,7 @@ import numpy as np
 from streamreg.core.block import Block
 from streamreg.core.tally import Tally
 from streamreg.engine.recalling import recalled_for
-from streamreg.features import sentinels
+from streamreg.features import inference, sentinels
 from streamreg.features.encoder import Encoder
 from streamreg.features.history import History
 from streamreg.features.lending import Recalled
@@ -64,7 +64,7 @@ class Decoder:
         return self.parse_batch(batch, recalled_for(piece))
 
     def parse_batch(self, batch: Batch, recalled: Recalled | None = None) -> Parsed | Batch:
-        if self.purpose is Purpose.LEARN and self.schema.is_informative(batch):
+        if self.purpose is Purpose.LEARN and inference.is_informative(self.schema, batch):
             return batch
         return self._parser(self.schema).parse(batch, recalled)
 
@@ -80,7 +80,7 @@ class Decoder:
         """
         if result is None:
             return None
-        new_schema = encoder.schema.observed(result) if isinstance(result, Batch) else None
+        new_schema = inference.observed(encoder.schema, result) if isinstance(result, Batch) else None
         parser, screen = self._parser(new_schema or encoder.schema), None
         parsed = parser.parse(result) if isinstance(result, Batch) else result
         if parsed.unscreened is not None and self.codes is not None:  # a feed's codes are judged by the values before
@@ -103,7 +103,7 @@ class Decoder:
         """All the steps on one thread."""
         result = self.following(encoder).parse(piece)
         if isinstance(result, Batch) and (recalled := recalled_for(piece)) is not None:
-            schema = encoder.schema.observed(result)
+            schema = inference.observed(encoder.schema, result)
             return self.encode(replace(self._parser(schema).parse(result, recalled), new_schema=schema), encoder)
         parsed = self.complete(result, encoder)
         return None if parsed is None else self.encode(parsed, encoder)

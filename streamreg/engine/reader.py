@@ -15,6 +15,7 @@ from streamreg.features import kinds, repeats, sentinels
 from streamreg.features.encoder import Encoder
 from streamreg.features.history import History
 from streamreg.features.labels import Labels, usual_labels
+from streamreg.features.leading import settle
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Piece, Reading, Request, Source
 from streamreg.sources.opening import leading
@@ -84,10 +85,10 @@ class Reader:
         if not batches and not is_stopped():
             raise StreamregError(f"{source.name} has no rows; it needs a header and at least one row of data")
         unsettled = copy.deepcopy(schema)
-        schema.start(batches, strict=not source.is_feed)
+        settle(schema, batches, strict=not source.is_feed)
         if recurring := self._recurring(schema, is_stopped):
             schema = replace(unsettled, recurring=recurring)
-            schema.start(batches, strict=not source.is_feed)
+            settle(schema, batches, strict=not source.is_feed)
         if schema.wants_time and not schema.time and not source.live:
             raise StreamregError("a window or a delay by duration needs a time column; name it with --time")
         if source.rewindable:

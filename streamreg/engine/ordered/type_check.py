@@ -8,6 +8,7 @@ import copy
 
 from streamreg.engine.settings import Settings
 from streamreg.features.kinds import UNKNOWN
+from streamreg.features.leading import settle
 from streamreg.features.schema import Schema
 from streamreg.sources.base import Batch, Piece
 from streamreg.sources.long_text import shortened
@@ -41,7 +42,7 @@ class TypeCheck:
     def better_schema(self, schema: Schema) -> Schema | None:
         """One to use instead of this, if the rows so far call for it."""
         inferred = self.settings.schema()
-        inferred.start(list(map(copy.copy, self.batches)), strict=False)
+        settle(inferred, list(map(copy.copy, self.batches)), strict=False)
         schema.like_codes = inferred.like_codes  # only the summary reads it, so the workers are not disturbed
         decided = [name for name, kind in schema.kinds.items() if kind != UNKNOWN] + list(schema.left_out)
         differs = any(_type_of(inferred, name) != _type_of(schema, name) for name in decided)
