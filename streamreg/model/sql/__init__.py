@@ -13,7 +13,7 @@ from streamreg.features.column_levels import ColumnLevels
 from streamreg.features.encoder import Encoder
 from streamreg.features.factors import Factor
 from streamreg.features.naming import dense_names, names_at_level, recipe_name
-from streamreg.features.parse import LARGEST_OFFSET
+from streamreg.features.roles import LARGEST_OFFSET
 from streamreg.features.strings import large_strings
 from streamreg.model.model import Model
 from streamreg.model.sql.levels import Levels
