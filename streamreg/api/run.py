@@ -17,7 +17,7 @@ from streamreg.core.arrays import to_block
 from streamreg.core.atomic import PathLike
 from streamreg.core.errors import StreamregError
 from streamreg.core.tally import RowCounts
-from streamreg.engine import checkpoint, group_summary, outputs, summary
+from streamreg.engine import checkpoint, group_summary, outputs, summary, tables
 from streamreg.engine.parallel import predicting
 from streamreg.engine.settings import as_list
 from streamreg.engine.state import State
@@ -157,7 +157,7 @@ class Run:
         predictor = predicting.Predictor(model, bounds, tuple(dict.fromkeys(as_list(keep))))
         with closing(predictor.predict(reader)) as results:
             if out is not None:
-                return predicting.write(results, outputs.table(out, reader.source.is_feed), model.source)
+                return predicting.write(results, tables.table(out, reader.source.is_feed), model.source)
             parts = list(results)
         _warn_of_unknowns(parts)
         if not predictor.keep and interval is None and model.classes is None:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamreg.engine import outputs
-from streamreg.engine.outputs import Columns
+from streamreg.engine import tables
 from streamreg.engine.parallel.predicting import class_columns
 from streamreg.engine.state import State
+from streamreg.engine.tables import Columns
 from streamreg.features.strings import taken
 from streamreg.sources import spelling
 
@@ -44,10 +44,10 @@ def answer_columns(answers: Answers, state: State) -> Columns:
         if probabilities is None:
             probabilities = np.zeros((len(answers.predictions), len(state.class_names)))
         return columns | _of_classes(probabilities, state)
-    columns["prediction"] = outputs.floats(answers.predictions)
+    columns["prediction"] = tables.floats(answers.predictions)
     if state.settings.interval is not None:  # the first rows have no bounds
-        columns["lower"] = outputs.floats(answers.lower, np.isnan(answers.lower))
-        columns["upper"] = outputs.floats(answers.upper, np.isnan(answers.upper))
+        columns["lower"] = tables.floats(answers.lower, np.isnan(answers.lower))
+        columns["upper"] = tables.floats(answers.upper, np.isnan(answers.upper))
     return columns
 
 

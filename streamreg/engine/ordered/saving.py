@@ -3,7 +3,7 @@
 import os
 import time
 
-from streamreg.engine import checkpoint, outputs
+from streamreg.engine import checkpoint, outputs, tables
 from streamreg.engine.ordered import claim
 from streamreg.engine.ordered.answers import NO_ANSWERS, Answers, answer_columns, with_present_classes
 from streamreg.engine.settings import Job
@@ -15,7 +15,7 @@ class Saving:
     def __init__(self, job: Job, resumed: bool, source: Source) -> None:
         self._is_served = source.is_feed and not source.endless  # as a pipe, it gives no row a second time
         self.job, self.has_checkpoint = job, resumed
-        self.predictions: outputs.Table | None = None
+        self.predictions: tables.Table | None = None
         self.log: outputs.Output | None = None
         self._saved_at = time.monotonic()
 
@@ -34,7 +34,7 @@ class Saving:
             if job.resume and path is not None and written_before != os.path.realpath(path):
                 outputs.check({f"--{name}": path}, None, job.overwrite)
         if job.predictions is not None:
-            self.predictions = outputs.table(job.predictions, state.live, marks.get("predictions"))
+            self.predictions = tables.table(job.predictions, state.live, marks.get("predictions"))
             labels = state.encoder.schema.labels
             self.predictions.may_change = state.live or (labels is not None and labels.is_open)
         if job.log is not None:

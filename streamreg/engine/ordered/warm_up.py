@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from streamreg.core.forecasts import FIELDS, LateLabels
-from streamreg.engine import outputs, summary
+from streamreg.engine import summary, tables
 from streamreg.engine.decoding import Purpose
 from streamreg.engine.ordered.answers import answer_columns
 from streamreg.engine.ordered.learning import Learning
@@ -69,5 +69,5 @@ def _fit_samples(samples: tuple[bytes, ...], auto: bool, reference: bool, interv
             for piece in filter(None, reader.source.pieces(decoder.request, Position())):
                 parsed = decoder.complete(decoder.parse(piece), state.encoder)
                 columns = answer_columns(learning.learn(piece, parsed, decoder), state)
-                outputs.csv_lines(list(columns.values()), ",")
+                tables.csv_lines(list(columns.values()), ",")
         summary.view(state, state.solved())

@@ -13,7 +13,7 @@ from streamreg.core.block import Block
 from streamreg.core.classwise import Classes
 from streamreg.core.errors import StreamregError, check_level, excerpt, suggestion
 from streamreg.core.groupwise import Groupwise
-from streamreg.engine import outputs
+from streamreg.engine import tables
 from streamreg.engine.decoding import Decoder, Purpose
 from streamreg.engine.reader import Reader
 from streamreg.engine.settings import check_has_intervals
@@ -149,7 +149,7 @@ def class_columns(classes: Classes, probabilities: np.ndarray, absent: np.ndarra
     values = pa.array(list(map(int, labels)) if all(map(_INTEGER.fullmatch, labels)) else labels)
     columns = {"prediction": values.take(pa.array(ordered.argmax(axis=0), mask=lacks_answer))}
     return columns | {
-        f"p[{label}]": outputs.floats(row, lacks_answer) for label, row in zip(labels, ordered, strict=True)
+        f"p[{label}]": tables.floats(row, lacks_answer) for label, row in zip(labels, ordered, strict=True)
     }
 
 
@@ -172,7 +172,7 @@ class Predictor:
         if (classes := self.model.classes) is not None:
             return class_columns(classes, np.empty((len(classes.names), 0)))
         names = ["prediction"] if self.bounds is None else ["prediction", "lower", "upper"]
-        return dict.fromkeys(names, outputs.floats(np.empty(0)))
+        return dict.fromkeys(names, tables.floats(np.empty(0)))
 
     def predict_piece(self, decoder: Decoder, piece: Piece) -> Predicted | None:
         if (decoded := decoder.decode_to_predict(piece, self.model.encoder)) is None:
@@ -192,7 +192,7 @@ class Predictor:
         if self.bounds is not None:
             below, above = self.bounds(block)
             values |= {"lower": predictions + below, "upper": predictions + above}
-        return {name: outputs.floats(column, unreadable) for name, column in values.items()}
+        return {name: tables.floats(column, unreadable) for name, column in values.items()}
 
     def predict(self, reader: Reader) -> Generator[Predicted, None, None]:
         """At least one result, which has no rows if the source has none."""
@@ -222,7 +222,7 @@ def check_keys(source: Source, request: Request) -> None:
             raise StreamregError(f"{batches[0].name} has no column {excerpt(name)}; {suggestion(name, names)}")
 
 
-def write(results: Iterator[Predicted], table: outputs.Table, weights: WeightsSource) -> Written:
+def write(results: Iterator[Predicted], table: tables.Table, weights: WeightsSource) -> Written:
     rows = unreadable = 0
     unknowns = Unknowns()
     try:
