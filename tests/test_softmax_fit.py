@@ -133,3 +133,9 @@ def test_a_pipe_whose_third_class_comes_late(tmp_path, model):
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["classes"] == {"labels": sorted(NAMES)}
     np.testing.assert_allclose(read(tmp_path / "p.csv")[COLUMNS].sum(axis=1), np.ones(6000))
+
+
+def test_on_later_rows_a_new_class_costs_the_online_weights_what_it_costs_the_constant():
+    classes = ["a", "b", "c"] * 16 + [f"new {k}" for k in range(48)]  # each later row has a class of its own
+    ahead = sr.fit({"x": np.arange(96.0) % 3, "y": classes}, "y", model="softmax").summary()["ahead"]
+    assert ahead["online"] == pytest.approx(ahead["constant"])

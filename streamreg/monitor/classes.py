@@ -71,9 +71,10 @@ class ClassHoldout(h.Holdout):
         rows, segment, classes = block.take(judged), self.segments[-1], len(self.shares)
         shares = np.append(self.shares, 0.0)[np.minimum(rows.target, classes).astype(np.intp)]
         constant_losses = -np.log(base_rate.py_func(shares, segment[h.START], classes))
-        online_losses = -np.log(np.maximum(online, _LEAST_CHANCE))
+        # No fixed weights could know a class that had no rows, so all are charged for it as the constant is.
+        online_losses = np.where(shares > 0, -np.log(np.maximum(online, _LEAST_CHANCE)), constant_losses)
         reference_losses = np.full(len(rows), np.nan)
-        if self.reference is not None:  # it could not know a class that had no rows, and is charged as the constant is
+        if self.reference is not None:
             reference_losses = np.where(shares > 0, losses(self.reference, rows), constant_losses)
         weights = rows.row_weights()
         segment[h.ROWS] += len(rows)
