@@ -6,6 +6,7 @@ import numpy as np
 
 from streamreg.core import forecasts as fc
 from streamreg.core import readings as rd
+from streamreg.core.grouping import fetch, fetch_row, run_end
 from streamreg.core.jit import helper, inline, kernel
 from streamreg.core.simd import WIDTH, Pointer, clamp, floats_at, int64s_at, never_inline, prefetch, shift
 from streamreg.families import switch
@@ -17,7 +18,7 @@ from streamreg.online.readout import read_auto, read_fixed
 
 PREDICTED, WATCHED, AHEAD = range(3)  # what a learner gives for each row, as in `Weights.learn`
 _ORIGIN = 3
-_FETCH_AHEAD = 2  # rows
+_FETCH_AHEAD, _CONTESTS_AHEAD = 2, 8  # rows
 
 # A contest of a group's learner with the pooled one has running means of the loss that it saved, of the size of
 # that difference, and of the lesser loss.
@@ -48,11 +49,13 @@ def _take_reading(call: np.ndarray, reading: np.ndarray) -> None:
 
 
 @inline
-def _fetch_row(rows: np.ndarray, i: int) -> None:
-    """A group's rows lie scattered over the columns."""
-    for j in range(rows[f.WIDTH_OF]):
-        prefetch(floats_at(int64s_at(rows[f.AT_ADDRESSES])[j]), i * rows[f.STRIDE])
-    prefetch(floats_at(rows[f.AT_TARGET]), i)
+def _fetch_member(call: Pointer, lanes: int, start: float, end: float) -> None:
+    """Ask for a part of a learner. Asked for all at once, it would hold up the step as long as if it were read."""
+    padded = call[f.PADDED]
+    fetch(floats_at(call[f.AT_HEAD]), f.HEAD, start, end)
+    fetch(floats_at(call[f.AT_COLUMNS]), f.COLUMN_FIELDS * padded, start, end)
+    for plane in range(f.WEIGHT_SNAPSHOT + 1):
+        fetch(shift(floats_at(call[f.AT_DENSE]), plane * padded * lanes), call[f.WIDTH_OF] * lanes, start, end)
 
 
 @kernel
@@ -72,8 +75,21 @@ def run_members(
     """
     one, scalars = room_for_row(rows), np.zeros(_ORIGIN + 1)
     at_scalars = np.int64(scalars.ctypes.data)
+    lanes = 1 if floats_at(rows[f.AT_HEAD])[f.LR] else WIDTH
+    end, next_member, share, fetched = 0, -1, 0.0, 0.0
     for k, i in enumerate(order):
-        _fetch_row(rows, order[min(k + _FETCH_AHEAD, len(order) - 1)])
+        if k == end:
+            end = run_end(members, order, k, len(order))
+            next_member, share, fetched = members[order[end]] if end < len(order) else -1, 1 / (end - k), 0.0
+        if next_member >= 0:
+            next_call = int64s_at(np.int64(calls.ctypes.data) + next_member * calls.strides[0])
+            _fetch_member(next_call, lanes, fetched, fetched + share)
+            fetched += share
+        coming = order[min(k + _FETCH_AHEAD, len(order) - 1)]
+        fetch_row(int64s_at(rows[f.AT_ADDRESSES]), rows[f.WIDTH_OF], coming * rows[f.STRIDE])
+        prefetch(floats_at(rows[f.AT_TARGET]), coming)
+        prefetch(floats_at(out.ctypes.data), coming * out.shape[1])
+        prefetch(floats_at(places.ctypes.data), coming)
         member = members[i]
         if member < 0:
             continue
@@ -145,6 +161,8 @@ def choose(
     """
     table = floats_at(rows[f.AT_FORECASTS])
     for i, group in enumerate(groups):
+        coming = groups[min(i + _CONTESTS_AHEAD, len(groups) - 1)]
+        fetch(shift(floats_at(state.ctypes.data), coming * FIELDS), FIELDS, 0.0, 1.0)
         of_pooled, of_own = out[i], own[i, PREDICTED]
         out[i] = of_own if group >= 0 and state[group, STREAM + IS_WON] else of_pooled
         if rows[f.AT_FORECASTS]:

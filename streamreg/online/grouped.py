@@ -10,6 +10,7 @@ from streamreg.core import forecasts as fc
 from streamreg.core.block import Block
 from streamreg.core.errors import StreamregError
 from streamreg.core.forecasts import LateLabels
+from streamreg.core.grouping import by_group
 from streamreg.core.groupwise import Groupwise
 from streamreg.core.growing import with_rows
 from streamreg.core.linear import Linear
@@ -25,10 +26,8 @@ _OF_THE_POOLED = frozenset(["family", "rows", "width", "levels", "scales", "unle
 
 def _shares(groups: np.ndarray, count: int) -> list[np.ndarray]:
     """The rows by group, in so many parts of about one size. No group is in two."""
-    keys = groups.astype(np.uint16)  # 16 bits sort in linear time
-    order = np.argsort(keys, kind="stable")
-    firsts = order[np.arange(1, count) * len(order) // count]
-    return np.split(order, keys.searchsorted(keys[firsts], sorter=order))
+    order, ends = by_group(groups)
+    return np.split(order, ends[ends.searchsorted(np.arange(1, count) * len(order) // count)])
 
 
 def _unread(block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -71,6 +70,8 @@ class GroupedWeights:
         places, values = _unread(block) if readings is None else (readings.places, readings.values)
         shares = _shares(groups, min(threads, len(block) // _ROWS_FOR_A_THREAD + 1))
         self._guides += [copy.copy(self.members.blank) for _ in shares[len(self._guides) :]]
+
+        _ = block.addresses  # if two threads each made this array, one would be freed while a kernel reads it
 
         def run(guide: Weights, order: np.ndarray) -> int:
             guide.started = list(self.pooled.started)

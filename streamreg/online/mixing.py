@@ -180,6 +180,8 @@ def _solve(head: Pointer, mix: Pointer, ridge: float, doubt: float) -> None:
         spare -= 0.0 if i == _CARRY else step
         slopes = _move(mix, slopes, i, step, ridge)
         for j in range(1, i):
+            if not (shares[i] or shares[j]):  # most pairs have nothing to trade
+                continue
             bend = max(gram[i * WIDTH + i] + gram[j * WIDTH + j] - 2 * gram[i * WIDTH + j], 0.0) + 2 * ridge
             step = min(max((lane(slopes, i) - lane(slopes, j)) / bend, -shares[i]), shares[j])
             if step:

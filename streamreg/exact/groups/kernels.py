@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
+from streamreg.core.grouping import by_group, fetch, fetch_row, run_end
 from streamreg.core.jit import helper, inline, kernel
-from streamreg.core.simd import WIDTH, Pointer, floats_at, load, prefetch, put, shift, splat
+from streamreg.core.simd import WIDTH, Pointer, floats_at, int64s_at, load, prefetch, put, shift, splat
 from streamreg.exact import accumulate, dd
-from streamreg.exact.accumulate import DENSE, LEAST_EXPONENT, TARGET
+from streamreg.exact.accumulate import CONSTANT, DENSE, LEAST_EXPONENT, TARGET
 
 HEADROOM = 4  # powers of two, or a young group's sums would be rescaled on most rows
 _AHEAD = 4  # rows
-_MOST_FETCHED = 256  # numbers; the processor finds a longer run by itself
+_TILE = 32  # rows of one group that are summed before they join its sums
 
 
 @helper
@@ -20,9 +21,28 @@ def _make_room(sums: np.ndarray, table: np.ndarray, size: int, exponents: np.nda
 
 
 @inline
-def _fetch(cells: Pointer, first: int, count: int) -> None:
-    for k in range(0, min(count, _MOST_FETCHED) + WIDTH, WIDTH):
-        prefetch(cells, first + k)
+def _sum_products(tile: Pointer, pitch: int, rows: int, dense: int, products: Pointer, low: int) -> None:
+    """Fill a triangle in whole vectors: what runs past one of its rows, the next overwrites."""
+    for j in range(dense):
+        for k in range(0, j + 1, WIDTH):
+            high, rest = dd.times(splat(tile[j]), 0.0, load(tile, k), 0.0)
+            for at in range(pitch, rows * pitch, pitch):
+                product, product_rest = dd.times(splat(tile[at + j]), 0.0, load(tile, at + k), 0.0)
+                summed = high + product
+                taken = summed - high
+                high, rest = summed, rest + (((high - (summed - taken)) + (product - taken)) + product_rest)
+            put(products, accumulate.start(j) + k, high)
+            put(products, low + accumulate.start(j) + k, rest)
+
+
+@inline
+def _add_indicators(cells: Pointer, low: int, row: Pointer, dense: int, active: Pointer, count: int) -> None:
+    """The row is followed by as many zeros, which are its low parts."""
+    weight, weight_low = dd.times(row[0], 0.0, row[0], 0.0)
+    for a in range(count):
+        dd.add_multiple(shift(cells, accumulate.start(active[a])), low, row, dense, dense, row[0], 0.0)
+        for b in range(a + 1):
+            dd.add_at(cells, low, accumulate.place(active[a], active[b]), weight, weight_low)
 
 
 @kernel
@@ -44,49 +64,54 @@ def add_rows(
     slots: np.ndarray,
     slot_term: np.ndarray,
 ) -> None:
-    """`accumulate`, a row at a time. Its tiles pay only for dozens of rows, and a chunk may have one for each group."""
+    """`accumulate`, group by group. Its own tiles pay only for dozens of rows, and a group may have just one."""
     dense, low = exponents.shape[1], sums.shape[2]
-    pairs, pitch = accumulate.start(dense), accumulate.start(dense) + WIDTH
-    memory, active = np.zeros(2 * dense + 2 * pitch + WIDTH), np.empty(len(gappy) + len(slots), np.int64)
-    row, slab = floats_at(memory.ctypes.data), floats_at(sums.ctypes.data)
-    products = shift(row, 2 * dense + WIDTH)
-    for r in range(len(groups)):
-        group = groups[r]
+    pairs, pitch = accumulate.start(dense), (2 * dense // WIDTH + 1) * WIDTH
+    memory, active = np.zeros(_TILE * pitch + 2 * (pairs + WIDTH)), np.empty(len(gappy) + len(slots), np.int64)
+    tile, slab, columns = floats_at(memory.ctypes.data), floats_at(sums.ctypes.data), int64s_at(addresses.ctypes.data)
+    products, order, end = shift(tile, _TILE * pitch), by_group(groups)[0], 0
+    while end < len(order):
+        start, end = end, run_end(groups, order, end, _TILE)
+        group, next_group = groups[order[start]], groups[order[min(end, len(order) - 1)]]
         if group < 0:
             continue
-        coming = max(groups[min(r + _AHEAD, len(groups) - 1)], 0)  # waiting for memory would take most of the time
-        _fetch(slab, 2 * low * coming, pairs)
-        _fetch(slab, 2 * low * coming + low, pairs)
-        _fetch(floats_at(exponents.ctypes.data), dense * coming, dense)
-        prefetch(floats_at(rows.ctypes.data), coming)
-        rows[group] += counts[r]
+        for part in range(2):  # waiting for memory would take most of the time
+            fetch(shift(slab, (2 * next_group + part) * low), pairs, 0.0, 1.0)
+        fetch(shift(floats_at(exponents.ctypes.data), dense * next_group), dense, 0.0, 1.0)
+        for k in range(start, end):
+            r, row, coming = order[k], shift(tile, (k - start) * pitch), order[min(k + _AHEAD, len(order) - 1)]
+            fetch_row(columns, dense - DENSE, coming * stride)
+            prefetch(floats_at(targets.ctypes.data), coming)
+            prefetch(floats_at(roots.ctypes.data), coming)
+            prefetch(floats_at(counts.ctypes.data), coming)
+            rows[group] += counts[r]
+            row[CONSTANT], row[TARGET] = roots[r], targets[r] * roots[r]
+            for j in range(DENSE, dense):
+                row[j] = floats_at(columns[j - DENSE])[r * stride] * row[CONSTANT]
         for j in range(dense):
-            x = floats_at(addresses[j - DENSE])[r * stride] if j >= DENSE else targets[r] if j == TARGET else 1.0
-            x *= roots[r]
-            x = x if abs(x) < np.inf else 0.0
-            if abs(x) * shrinks[exponents[group, j] - LEAST_EXPONENT] >= 1:
-                _make_room(sums[group], table, size, exponents[group], j, x)
-            row[j] = x * shrinks[exponents[group, j] - LEAST_EXPONENT]
+            shrink = shrinks[exponents[group, j] - LEAST_EXPONENT]
+            for at in range(j, (end - start) * pitch, pitch):
+                if not abs(tile[at]) * shrink < 1:
+                    if abs(tile[at]) < np.inf:
+                        _make_room(sums[group], table, size, exponents[group], j, tile[at])
+                        shrink = shrinks[exponents[group, j] - LEAST_EXPONENT]
+                    else:
+                        tile[at] = 0.0
+            for at in range(j, (end - start) * pitch, pitch):
+                tile[at] *= shrink
         cells = shift(slab, 2 * low * group)
-        for j in range(dense):  # in whole vectors: what runs past a row of the triangle, the next overwrites
-            for k in range(0, j + 1, WIDTH):
-                high, rest = dd.times(splat(row[j]), 0.0, load(row, k), 0.0)
-                put(products, accumulate.start(j) + k, high)
-                put(products, pitch + accumulate.start(j) + k, rest)
-        dd.add_multiple(cells, low, products, pitch, pairs, 1.0, 0.0)
-        count = 0
-        for j in gappy:
-            if not abs(floats_at(addresses[j])[r * stride]) < np.inf:
-                active[count] = missing_term[j]
+        _sum_products(tile, pitch, end - start, dense, products, pairs + WIDTH)
+        dd.add_multiple(cells, low, products, pairs + WIDTH, pairs, 1.0, 0.0)
+        for k in range(start, end if len(active) else start):
+            r, count = order[k], 0
+            for j in gappy:
+                if not abs(floats_at(columns[j])[r * stride]) < np.inf:
+                    active[count] = missing_term[j]
+                    count += 1
+            for c in range(len(slots)):
+                active[count] = slot_term[slots[c, r]]
                 count += 1
-        for c in range(len(slots)):
-            active[count] = slot_term[slots[c, r]]
-            count += 1
-        weight, weight_low = dd.times(row[0], 0.0, row[0], 0.0)
-        for a in range(count):
-            dd.add_multiple(shift(cells, accumulate.start(active[a])), low, row, dense, dense, row[0], 0.0)
-            for b in range(a + 1):
-                dd.add_at(cells, low, accumulate.place(active[a], active[b]), weight, weight_low)
+            _add_indicators(cells, low, shift(tile, (k - start) * pitch), dense, int64s_at(active.ctypes.data), count)
     memory[0] = 0.0  # keeps the memory alive while the pointer into it is in use
 
 
