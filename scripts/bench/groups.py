@@ -29,13 +29,14 @@ def _fleet(groups: int, rows: int) -> Path:
     return cached(f"fleet-{groups}-{rows}.parquet", partial(_write, groups=groups, rows=rows))
 
 
-def _processor_seconds(run: Callable[[], object]) -> float:
-    started = time.process_time()
+def _seconds(run: Callable[[], object]) -> np.ndarray:
+    """Wall time, and processor time on all cores."""
+    started = np.array([time.perf_counter(), time.process_time()])
     run()
-    return time.process_time() - started
+    return np.array([time.perf_counter(), time.process_time()]) - started
 
 
-def _river_seconds_a_row(path: Path) -> float:
+def _river_seconds_a_row(path: Path) -> np.ndarray:
     """Reading the rows and making the pipelines are not counted."""
     records = next(pq.ParquetFile(path).iter_batches(RIVER_ROWS)).to_pylist()
     rows = [(record.pop("sensor"), record.pop("y"), record) for record in records]
@@ -48,19 +49,19 @@ def _river_seconds_a_row(path: Path) -> float:
             models[group].predict_one(x)
             models[group].learn_one(x, y)
 
-    return _processor_seconds(learn) / len(rows)
+    return _seconds(learn) / len(rows)
 
 
 def groups() -> None:
-    """`fit --by` on interleaved groups of 10 features, in processor time."""
-    print("| Groups | Rows | `fit --by` | Dict of River pipelines | Ratio | Target |\n|" + " --- |" * 6)
+    """`fit --by` on interleaved groups of 10 features, in wall time and in processor time."""
+    print("| Groups | Rows | Time | `fit --by` | Dict of River pipelines | Ratio | Target |\n|" + " --- |" * 7)
     for rows in 500_000, 2_000_000:
         path = _fleet(10_000, rows)
-        ours = min(_processor_seconds(partial(sr.fit, path, "y", by="sensor")) for _ in range(2)) / rows
-        river = _river_seconds_a_row(path)
-        verdict = "met" if river >= 30 * ours else "missed"
-        times = f"{ours * 1e9:,.0f} ns | {river * 1e9:,.0f} ns"
-        print(f"| 10,000 | {rows:,} | {times} | {river / ours:.1f}x as fast | ≥ 30x: {verdict} |", flush=True)
+        best = np.min([_seconds(partial(sr.fit, path, "y", by="sensor")) for _ in range(2)], axis=0) / rows
+        for clock, ours, river in zip(("wall", "processor"), best, _river_seconds_a_row(path), strict=True):
+            verdict = "met" if river >= 30 * ours else "missed"
+            times = f"{clock} | {ours * 1e9:,.0f} ns | {river * 1e9:,.0f} ns"
+            print(f"| 10,000 | {rows:,} | {times} | {river / ours:.1f}x as fast | ≥ 30x: {verdict} |", flush=True)
     command = [*COMMAND, "fit", _fleet(100_000, 2_000_000), "--target", "y", "--by", "sensor"]
     peak = peak_megabytes([*command, "--out", FOLDER / "out.model", "--overwrite"])
     print(f"\n100,000 groups, with the checkpoint: {peak:,.0f} MB at the peak")
