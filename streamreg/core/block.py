@@ -71,9 +71,11 @@ class Block:
     def addresses(self) -> np.ndarray:
         if self._addresses is None:
             if isinstance(self.dense, list):
-                self._addresses = np.array([address(column) for column in self.dense], np.int64)
+                made = np.array([address(column) for column in self.dense], np.int64)
             else:
-                self._addresses = np.arange(self.width, dtype=np.int64) * self.dense.strides[0] + address(self.dense)
+                made = np.arange(self.width, dtype=np.int64) * self.dense.strides[0] + address(self.dense)
+            # The first thread's array stays. If another replaced it, it would be freed while a kernel reads it.
+            vars(self).setdefault("_addresses", made)
         return self._addresses
 
     @property

@@ -71,8 +71,6 @@ class GroupedWeights:
         shares = _shares(groups, min(threads, len(block) // _ROWS_FOR_A_THREAD + 1))
         self._guides += [copy.copy(self.members.blank) for _ in shares[len(self._guides) :]]
 
-        _ = block.addresses  # if two threads each made this array, one would be freed while a kernel reads it
-
         def run(guide: Weights, order: np.ndarray) -> int:
             guide.started = list(self.pooled.started)
             with guide.pointed_at(block, None, own, late):
